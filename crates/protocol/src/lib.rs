@@ -1,0 +1,2 @@
+//! The bytes and types of the protocol.
+pub mod message;

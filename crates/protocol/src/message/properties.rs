@@ -1,0 +1,60 @@
+//! Message properties: `name 0x01 value 0x02`, repeated, with no escaping.
+//!
+//! They stay in that form, so that storing and filtering a message builds no map.
+
+const NAME_END: u8 = 1;
+const VALUE_END: u8 = 2;
+
+/// The message's one tag.
+pub const TAGS: &str = "TAGS";
+/// Search keys, separated by spaces.
+pub const KEYS: &str = "KEYS";
+/// The id that the producer gave the message.
+pub const UNIQUE_KEY: &str = "UNIQ_KEY";
+/// The cluster that stored the message.
+pub const CLUSTER: &str = "CLUSTER";
+/// The region that stored the message.
+pub const REGION: &str = "MSG_REGION";
+/// Whether clients record a trace of the message.
+pub const TRACE_ON: &str = "TRACE_ON";
+
+/// The name and value pairs. Like Java, it skips a pair with an empty name or value.
+pub fn iter(properties: &str) -> impl Iterator<Item = (&str, &str)> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(VALUE_END, properties.as_bytes()).chain([properties.len()]);
+    ends.filter_map(move |end| {
+        let pair = properties.get(std::mem::replace(&mut start, end + 1)..end)?;
+        let name_end = pair.bytes().position(|byte| byte == NAME_END)?;
+        Some((&pair[..name_end], &pair[name_end + 1..])).filter(|(name, value)| !name.is_empty() && !value.is_empty())
+    })
+}
+
+/// The value of `name`. If the name repeats, the last one counts, as it does in Java's map.
+pub fn get<'a>(properties: &'a str, name: &str) -> Option<&'a str> {
+    iter(properties).filter(|pair| pair.0 == name).last().map(|pair| pair.1)
+}
+
+/// Appends a pair, also after a last pair that has no terminator, as 4.x clients send it.
+pub fn push(properties: &mut String, name: &str, value: &str) {
+    if !properties.is_empty() && !properties.ends_with(VALUE_END as char) {
+        properties.push(VALUE_END as char);
+    }
+    properties.push_str(name);
+    properties.push(NAME_END as char);
+    properties.push_str(value);
+    properties.push(VALUE_END as char);
+}
+
+/// A copy without the pairs that have one of `names`.
+pub fn without(properties: &str, names: &[&str]) -> String {
+    let mut kept = String::with_capacity(properties.len());
+    for (name, value) in iter(properties).filter(|pair| !names.contains(&pair.0)) {
+        push(&mut kept, name, value);
+    }
+    kept
+}
+
+/// The words of a `KEYS` value.
+pub fn keys(value: &str) -> impl Iterator<Item = &str> {
+    value.split(' ').filter(|key| !key.is_empty())
+}
