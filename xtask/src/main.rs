@@ -1,2 +1,23 @@
-//! Project chores.
-fn main() {}
+//! The `cargo xtask` command line.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Project chores.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Run the stock RocketMQ clients against a server.
+    Interop(xtask::interop::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Chore::parse() {
+        Chore::Interop(args) => xtask::interop::run(&args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

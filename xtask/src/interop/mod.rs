@@ -1,0 +1,99 @@
+//! `cargo xtask interop`: runs the programs in `interop/`, all at once, against one server.
+//!
+//! `interop/README.md` describes how to add a scenario or a suite.
+
+mod conductor;
+mod suites;
+mod tally;
+
+use std::fs;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use self::conductor::Conductor;
+use self::tally::Tally;
+use crate::maven::Jars;
+use crate::server::apache::Jvm;
+use crate::server::kerolox::{BINARY_VARIABLE, Binary};
+use crate::server::{Apache, Flush, Kerolox, Options, Server};
+use crate::{isolate, workspace};
+
+/// The arguments of `cargo xtask interop`.
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// The server to test. A scenario is right if it passes against Apache RocketMQ.
+    #[arg(long, value_enum, default_value_t = Against::Kerolox)]
+    against: Against,
+    #[command(flatten)]
+    binary: Binary,
+    /// Run only the scenarios whose full name, such as `java-4.9.8-json/sending/batch`, contains one of these.
+    filter: Vec<String>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+enum Against {
+    Kerolox,
+    Apache,
+}
+
+/// What Apache RocketMQ needs in order to do what kerolox does by default.
+const APACHE_SETTINGS: &[&str] = &[
+    // A busy machine makes sends slow, which must not make them fail.
+    "brokerFastFailureEnable=false",
+    "osPageCacheBusyTimeOutMills=60000",
+    "syncFlushTimeout=60000",
+    "flushConsumerOffsetInterval=500",
+    "traceTopicEnable=true",
+];
+
+/// Runs the scenarios. The exit code says whether all of them passed.
+pub fn run(args: &Args) -> Result<ExitCode> {
+    Jars::RocketMq5.install()?;
+    let suites = suites::build()?;
+    let kerolox = (args.against == Against::Kerolox).then(|| args.binary.build()).transpose()?;
+    isolate::enter(kerolox.as_deref().map(|binary| (BINARY_VARIABLE, binary)))?;
+
+    let folder = workspace::scratch("interop")?;
+    let mut options = Options::new(folder.path().join("server"), Flush::Sync);
+    let (against, mut server): (_, Box<dyn Server>) = match &kerolox {
+        Some(binary) => ("kerolox", Box::new(Kerolox::new(options.clone(), binary)?)),
+        None => {
+            options.settings.extend(APACHE_SETTINGS.iter().map(ToString::to_string));
+            ("apache", Box::new(Apache::new(options.clone(), Jvm::frugal())?))
+        }
+    };
+    println!("{against} serves routes after {:.2?}", server.start()?);
+
+    let mut tally = Tally::default();
+    let mut conductor = Conductor::new(&mut tally);
+    for suite in &suites {
+        let home = folder.path().join(&suite.name);
+        let mut command = suite.command(&home);
+        command
+            .args(&args.filter)
+            .env("INTEROP_AGAINST", against)
+            .env("NAMESRV_ADDR", options.namesrv().to_string())
+            .env("INTEROP_BROKER", options.broker().to_string())
+            .env("INTEROP_DATA", options.data());
+        conductor.launch(&suite.name, command, &home)?;
+    }
+    let mut outcome = conductor.run(server.as_mut());
+    match args.against {
+        Against::Kerolox => outcome = outcome.and(server.stop()),
+        // Its shutdown is slow, and not under test.
+        Against::Apache => server.kill(),
+    }
+    if let Err(error) = outcome {
+        tally.fail("server", &format!("{error:#}"));
+    }
+
+    if tally.has_failures() {
+        print!("{}", server.log_tail());
+        fs::remove_dir_all(options.data())?;
+        println!("the logs of the server and the clients are in {}", folder.keep().display());
+    }
+    ensure!(!tally.is_empty(), "no scenario's name contains any of {:?}", args.filter);
+    println!("{tally}");
+    Ok(if tally.has_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
