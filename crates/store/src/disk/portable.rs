@@ -1,0 +1,27 @@
+//! Other systems have none of the calls in `linux.rs`, so every file takes the ordinary way.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+#[derive(Default)]
+pub(super) struct Direct(());
+
+impl Direct {
+    pub(super) fn write(&self, _: &Path, _: &[u8], _: usize, _: u64, _: bool) -> io::Result<bool> {
+        Ok(false)
+    }
+}
+
+pub(super) fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {
+    false
+}
+
+pub(super) fn reserve(_: &File, _: &Range<u64>) -> io::Result<bool> {
+    Ok(false)
+}
+
+pub(super) fn prefetch(_: &File, _: Range<u64>) {}
+
+pub(super) fn forget_cached(_: &File) {}

@@ -1,0 +1,73 @@
+//! The header of a segment file, and the summary of what a segment holds.
+
+use std::hash::{BuildHasher, RandomState};
+
+use super::{Fixed, VERSION, fixed, take};
+
+const MAGIC: u64 = u64::from_le_bytes(*b"kerolox\n");
+
+fixed! {
+    /// Fixed when a segment is created, by which time every earlier batch is synced.
+    struct SegmentHeader {
+        number: u64,
+        /// Random, so that neither a message body nor another file's bytes can pass for a batch header.
+        salt: u32,
+        first_batch: u64,
+        first_message: u64,
+    }
+}
+
+fixed! {
+    /// How much a segment holds. It also gives the layout of the segment's index file.
+    struct Extent {
+        /// Where the last batch ends.
+        bytes: u64,
+        /// The number of queues in the store.
+        queues: u32,
+        messages: u32,
+        keys: u32,
+        first_time_ms: i64,
+        last_time_ms: i64,
+    }
+}
+
+/// Why bytes are not a segment header.
+pub(crate) enum BadHeader {
+    Newer(u32),
+    Damaged,
+}
+
+impl SegmentHeader {
+    /// Magic and version, the fields, and a checksum.
+    pub(crate) const STORED_BYTES: usize = 12 + Self::BYTES + 4;
+
+    pub(crate) fn new(number: u64, first_batch: u64, first_message: u64) -> Self {
+        Self {
+            number,
+            salt: RandomState::new().hash_one(number) as u32,
+            first_batch,
+            first_message,
+        }
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        MAGIC.put(&mut out);
+        VERSION.put(&mut out);
+        self.put(&mut out);
+        crc32fast::hash(&out).put(&mut out);
+        out
+    }
+
+    pub(crate) fn decode(bytes: &[u8; Self::STORED_BYTES]) -> Result<Self, BadHeader> {
+        let (mut rest, crc) = bytes.split_at(Self::STORED_BYTES - 4);
+        let intact = crc32fast::hash(rest) == u32::get(crc);
+        match (take(&mut rest), take(&mut rest)) {
+            (Some(MAGIC), Some(VERSION)) if intact => Ok(Self::get(rest)),
+            (Some(MAGIC), Some(version)) if intact && version > VERSION => {
+                Err(BadHeader::Newer(version))
+            }
+            _ => Err(BadHeader::Damaged),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The index of a sealed segment: four tables, read in place. The page cache is their only cache.
+
+use std::io;
+use std::ops::Range;
+
+use super::{Entry, Index, MemoryIndex, Place, Span, partition_point};
+use crate::disk::{Blocking, File};
+use crate::format::batch::Key;
+use crate::format::segment::Extent;
+use crate::format::table::Table;
+
+struct Layout {
+    /// By queue.
+    spans: Table<Span>,
+    /// By queue and offset.
+    entries: Table<Entry>,
+    /// By ordinal.
+    places: Table<Place>,
+    /// By hash and ordinal.
+    keys: Table<Key>,
+}
+
+impl Layout {
+    fn new(salt: u32, extent: &Extent) -> Self {
+        let spans = Table::first(salt, extent.queues);
+        let entries = spans.then(extent.messages);
+        let places = entries.then(extent.messages);
+        Self { keys: places.then(extent.keys), spans, entries, places }
+    }
+}
+
+pub(crate) struct FileIndex<'a> {
+    file: &'a dyn File,
+    layout: Layout,
+    blocking: Blocking,
+}
+
+impl<'a> FileIndex<'a> {
+    pub(crate) fn new(file: &'a dyn File, salt: u32, extent: &Extent, blocking: Blocking) -> Self {
+        Self { file, layout: Layout::new(salt, extent), blocking }
+    }
+
+    /// The bytes of the file that answers as `index` does.
+    pub(crate) fn encode(index: &MemoryIndex, salt: u32) -> Vec<u8> {
+        let layout = Layout::new(salt, &index.extent);
+        let mut out = Vec::with_capacity(layout.keys.end_position());
+        let spans = index.queues.iter().scan(0, |slot, queue| {
+            let count = queue.entries.len() as u32;
+            Some(Span { first: queue.first, count, slot: std::mem::replace(slot, *slot + count) })
+        });
+        layout.spans.encode(spans, &mut out);
+        layout
+            .entries
+            .encode(index.queues.iter().flat_map(|queue| &queue.entries).copied(), &mut out);
+        layout.places.encode(index.places.iter().copied(), &mut out);
+        let mut keys = index.keys.clone();
+        keys.sort_unstable_by_key(|key| u64::from(key.hash) << 32 | u64::from(key.ordinal));
+        layout.keys.encode(keys.into_iter(), &mut out);
+        out
+    }
+
+    /// The first key in `range` whose hash is `hash` or more.
+    fn first_key(&self, range: Range<u64>, hash: u64) -> io::Result<u64> {
+        partition_point(range, |at| {
+            Ok(u64::from(self.layout.keys.get(self.file, at as usize, self.blocking)?.hash) < hash)
+        })
+    }
+}
+
+impl Index for FileIndex<'_> {
+    fn span(&self, queue: u32) -> io::Result<Span> {
+        if queue as usize >= self.layout.spans.len() {
+            return Ok(Span::default());
+        }
+        self.layout.spans.get(self.file, queue as usize, self.blocking)
+    }
+
+    fn entries(
+        &self,
+        _: u32,
+        span: Span,
+        range: Range<u32>,
+        out: &mut Vec<Entry>,
+    ) -> io::Result<()> {
+        let slots = (span.slot + range.start) as usize..(span.slot + range.end) as usize;
+        self.layout.entries.read(self.file, slots, self.blocking, |entry| out.push(entry))
+    }
+
+    fn place(&self, ordinal: u32) -> io::Result<Place> {
+        self.layout.places.get(self.file, ordinal as usize, self.blocking)
+    }
+
+    fn keyed(&self, hash: u32) -> io::Result<Vec<u32>> {
+        // The second search retraces the first, so it finds its pages in memory.
+        let all = 0..self.layout.keys.len() as u64;
+        let start = self.first_key(all.clone(), hash.into())? as usize;
+        let end = self.first_key(all, u64::from(hash) + 1)? as usize;
+        let mut ordinals = Vec::with_capacity(end - start);
+        self.layout
+            .keys
+            .read(self.file, start..end, self.blocking, |key| ordinals.push(key.ordinal))?;
+        Ok(ordinals)
+    }
+}

@@ -1,0 +1,8 @@
+//! The read path. It sees applied batches only, and checks every record that comes from a file.
+
+mod lookup;
+mod pull;
+mod records;
+
+pub use lookup::{KeyQuery, Stats};
+pub use pull::{Bounds, Filter, Limits, Pulled};

@@ -1,0 +1,200 @@
+//! Reading a queue in order, through a filter.
+
+use kerolox_protocol::message::QueueOffset;
+
+use super::records::Reader;
+use crate::index::Entry;
+use crate::segment::Segment;
+use crate::{Blocking, QueueNumber, ReadError, Store, TagHash};
+
+/// How many entries a filtered read looks at in one step.
+const STEP_ENTRIES: u64 = 1024;
+
+/// The offsets of a queue's readable messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    /// The oldest message.
+    pub min: QueueOffset,
+    /// One past the newest.
+    pub max: QueueOffset,
+}
+
+/// Where a read stops. A limit of 0 counts as 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The most messages to return.
+    pub messages: u32,
+    /// The most bytes to return, though the first message is returned whatever its size.
+    pub bytes: usize,
+    /// The most messages to look at, matching or not.
+    pub entries: u32,
+}
+
+/// Which messages a read returns. The default takes all.
+#[derive(Clone, Copy, Default)]
+pub struct Filter<'a> {
+    /// Only those whose tag has one of these hashes. The others are skipped without being read.
+    pub tags: Option<&'a [TagHash]>,
+    /// Of those, only the ones whose properties pass this test.
+    pub properties: Option<&'a dyn Fn(&str) -> bool>,
+}
+
+/// What a read found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pulled {
+    /// The number of records appended.
+    pub count: u32,
+    /// Where to go on: past all that was returned or filtered out. From outside the bounds, the nearer bound.
+    pub next: QueueOffset,
+    /// The queue's bounds when the read began.
+    pub bounds: Bounds,
+}
+
+impl Store {
+    /// The bounds of `queue`. One that is not applied yet is empty.
+    pub fn bounds(&self, queue: QueueNumber) -> Bounds {
+        let end = self.0.segments.published.read().ends.get(queue.0 as usize).copied();
+        Bounds { min: QueueOffset(0), max: QueueOffset(end.unwrap_or(0)) }
+    }
+
+    /// Appends the matching records of `queue` from the offset `from` on to `out`, end to end.
+    ///
+    /// A read that meets an error after it has found a message returns what it has, and the next read reports
+    /// the error. After an error `out` is as it was.
+    pub fn read(
+        &self,
+        queue: QueueNumber,
+        from: QueueOffset,
+        limits: Limits,
+        filter: Filter,
+        blocking: Blocking,
+        out: &mut Vec<u8>,
+    ) -> Result<Pulled, ReadError> {
+        let bounds = self.bounds(queue);
+        if !(bounds.min..bounds.max).contains(&from) {
+            return Ok(Pulled { count: 0, next: from.clamp(bounds.min, bounds.max), bounds });
+        }
+        let mut pull = Pull {
+            reader: &Reader::new(&self.0, blocking),
+            queue,
+            filter,
+            next: from.0,
+            end: bounds.max.0.min(from.0 + u64::from(limits.entries.max(1))),
+            count: 0,
+            count_max: limits.messages.max(1),
+            out_max: out.len().saturating_add(limits.bytes),
+            out,
+        };
+        match pull.run() {
+            Err(error) if pull.count == 0 => Err(error),
+            _ => Ok(Pulled { count: pull.count, next: QueueOffset(pull.next), bounds }),
+        }
+    }
+}
+
+struct Pull<'a, 'f> {
+    reader: &'a Reader<'a>,
+    queue: QueueNumber,
+    filter: Filter<'f>,
+    /// Everything before it has been returned or filtered out.
+    next: u64,
+    end: u64,
+    count: u32,
+    count_max: u32,
+    out: &'a mut Vec<u8>,
+    out_max: usize,
+}
+
+impl Pull<'_, '_> {
+    fn run(&mut self) -> Result<(), ReadError> {
+        let reader = self.reader;
+        let mut at = reader.find(self.queue, self.next)?;
+        let (mut entries, mut chosen) = (Vec::new(), Vec::new());
+        let filtered = self.filter.tags.is_some() || self.filter.properties.is_some();
+        let mut step = u64::from(self.count_max).min(STEP_ENTRIES);
+        while self.next < self.end && self.count < self.count_max {
+            let wanted =
+                if filtered { step } else { step.min((self.count_max - self.count).into()) };
+            let segment = &reader.segments[at];
+            reader.entries(
+                segment,
+                self.queue,
+                self.next..self.end.min(self.next + wanted),
+                &mut entries,
+            )?;
+            let mut rest = &entries[..];
+            while !rest.is_empty() && self.count < self.count_max && self.next < self.end {
+                let examined = self.choose(rest, &mut chosen);
+                self.take(segment, &rest[..examined], &chosen)?;
+                rest = &rest[examined..];
+            }
+            if entries.is_empty() {
+                at = reader.find(self.queue, self.next)?;
+            }
+            step = (step * 4).min(STEP_ENTRIES);
+        }
+        Ok(())
+    }
+
+    fn tag_matches(&self, entry: &Entry) -> bool {
+        self.filter.tags.is_none_or(|tags| tags.contains(&TagHash(entry.tag)))
+    }
+
+    /// Picks the first candidates that fit the limits, and returns how many of `entries` that settles.
+    fn choose(&mut self, entries: &[Entry], chosen: &mut Vec<Entry>) -> usize {
+        chosen.clear();
+        let mut size = self.out.len();
+        for (examined, entry) in
+            entries.iter().enumerate().filter(|(_, entry)| self.tag_matches(entry))
+        {
+            size += entry.seal.length();
+            let taken = self.count + chosen.len() as u32;
+            if taken == self.count_max || (taken > 0 && size > self.out_max) {
+                if chosen.is_empty() {
+                    self.end = self.next + examined as u64;
+                }
+                return examined;
+            }
+            chosen.push(*entry);
+        }
+        entries.len()
+    }
+
+    /// Reads the `chosen` ones among `examined`, keeps those that pass the filter, and advances past them.
+    fn take(
+        &mut self,
+        segment: &Segment,
+        examined: &[Entry],
+        chosen: &[Entry],
+    ) -> Result<(), ReadError> {
+        let (mut kept, mut cursor) = (self.out.len(), self.out.len());
+        let mut result = self.reader.records(segment, chosen, self.out);
+        for entry in examined {
+            if self.tag_matches(entry) {
+                let record = cursor..cursor + entry.seal.length();
+                let Some(bytes) = self.out.get(record.clone()) else { break };
+                let passes = self.filter.properties.map_or(Ok(true), |test| {
+                    self.reader.decode(segment, entry, bytes).map(|record| test(record.properties))
+                });
+                cursor = record.end;
+                match passes {
+                    Ok(true) => {
+                        if kept < record.start {
+                            self.out.copy_within(record, kept);
+                        }
+                        kept += entry.seal.length();
+                        self.count += 1;
+                    }
+                    Ok(false) => {}
+                    Err(error) => {
+                        result = Err(error);
+                        break;
+                    }
+                }
+            }
+            self.next += 1;
+        }
+        self.out.truncate(kept);
+        result
+    }
+}

@@ -1,0 +1,166 @@
+//! From a queue offset to index entries, and from entries to records.
+
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::sync::Arc;
+
+use kerolox_protocol::message::Record;
+
+use crate::disk::{Blocking, File};
+use crate::format::FileKind;
+use crate::index::{Entry, partition_point};
+use crate::segment::Segment;
+use crate::store::Inner;
+use crate::{QueueNumber, ReadError};
+
+/// A cold read fetches ahead when its records make up at least one part in this many of the file around them.
+const PREFETCH_SPARSENESS_MAX: u64 = 64;
+const PREFETCH_BYTES: u64 = 4 << 20;
+
+/// One read, on the segments that existed when it began.
+pub(super) struct Reader<'a> {
+    pub(super) store: &'a Inner,
+    pub(super) segments: Arc<Vec<Arc<Segment>>>,
+    pub(super) blocking: Blocking,
+}
+
+impl<'a> Reader<'a> {
+    /// Make it after looking up how far to read, so that its segments reach that far.
+    pub(super) fn new(store: &'a Inner, blocking: Blocking) -> Self {
+        Self { store, segments: store.segments.list(), blocking }
+    }
+
+    /// The position in `segments` of the one that holds `offset`, which must exist.
+    pub(super) fn find(&self, queue: QueueNumber, offset: u64) -> Result<usize, ReadError> {
+        let starts_by_offset = |at: u64| {
+            let span =
+                self.store
+                    .segments
+                    .ask(&self.segments[at as usize], self.blocking, |index| index.span(queue.0));
+            span.map(|span| span.first <= offset)
+        };
+        // Most reads are near the end, whose index is in memory.
+        let last = self.segments.len() as u64 - 1;
+        Ok(if starts_by_offset(last)? {
+            last
+        } else {
+            partition_point(1..last, starts_by_offset)? - 1
+        } as usize)
+    }
+
+    /// Replaces `out` with the entries at `offsets`, as far as `segment` has them. It must not start after them.
+    pub(super) fn entries(
+        &self,
+        segment: &Segment,
+        queue: QueueNumber,
+        offsets: Range<u64>,
+        out: &mut Vec<Entry>,
+    ) -> Result<(), ReadError> {
+        self.store.segments.ask(segment, self.blocking, |index| {
+            out.clear();
+            let span = index.span(queue.0)?;
+            if offsets.start >= span.end() {
+                return Ok(());
+            }
+            let nth = |offset: u64| (offset.min(span.end()) - span.first) as u32;
+            index.entries(queue.0, span, nth(offsets.start)..nth(offsets.end), out)
+        })
+    }
+
+    /// Appends the records of `entries`, which are in file order. After an error `out` has only whole, checked
+    /// records, of the first entries.
+    pub(super) fn records(
+        &self,
+        segment: &Segment,
+        entries: &[Entry],
+        out: &mut Vec<u8>,
+    ) -> Result<(), ReadError> {
+        let number = segment.header.number;
+        let mut file = None;
+        out.reserve(bytes_of(entries));
+        for run in entries.chunk_by(|a, b| end_of(a) == u64::from(b.position)) {
+            let (start, length) = (out.len(), bytes_of(run));
+            if let Some(bytes) =
+                self.store.log.tail.read().get(number, run[0].position.into(), length)
+            {
+                out.extend_from_slice(bytes);
+                continue;
+            }
+            let file = match &file {
+                Some(file) => file,
+                None => file.insert(self.open(number, entries)?),
+            };
+            out.resize(start + length, 0);
+            let mut checked = start;
+            let result = self.read_run(&**file, number, run, &mut out[start..], &mut checked);
+            out.truncate(checked);
+            result?;
+        }
+        Ok(())
+    }
+
+    /// Decodes a record that [`records`](Self::records) returned.
+    pub(super) fn decode<'b>(
+        &self,
+        segment: &Segment,
+        entry: &Entry,
+        bytes: &'b [u8],
+    ) -> Result<Record<'b>, ReadError> {
+        let damage = |_| self.damage(segment.header.number, entry, "a record cannot be decoded");
+        Record::decode(&mut &*bytes).map_err(damage)
+    }
+
+    /// The kernel sees no pattern in a queue's scattered records, so a read that may wait tells it what comes next.
+    fn open(&self, segment: u64, entries: &[Entry]) -> Result<Arc<dyn File>, ReadError> {
+        let file = self.store.segments.file(segment, FileKind::Log, self.blocking)?;
+        if let (Blocking::Yes, [first, .., last]) = (self.blocking, entries) {
+            let (start, end) = (u64::from(first.position), end_of(last));
+            if end - start <= bytes_of(entries) as u64 * PREFETCH_SPARSENESS_MAX {
+                file.prefetch(start..end + PREFETCH_BYTES);
+            }
+        }
+        Ok(file)
+    }
+
+    /// Reads adjacent records, and adds the length of each good one to `checked`.
+    fn read_run(
+        &self,
+        file: &dyn File,
+        segment: u64,
+        run: &[Entry],
+        buffer: &mut [u8],
+        checked: &mut usize,
+    ) -> Result<(), ReadError> {
+        file.read(buffer, run[0].position.into(), self.blocking).map_err(|error| {
+            match error.kind() {
+                ErrorKind::UnexpectedEof => {
+                    self.damage(segment, &run[0], "the file ends too early")
+                }
+                _ => error.into(),
+            }
+        })?;
+        let mut rest = &*buffer;
+        for entry in run {
+            if !rest
+                .split_off(..entry.seal.length())
+                .is_some_and(|record| entry.seal.matches(record))
+            {
+                return Err(self.damage(segment, entry, "a record fails its checksum"));
+            }
+            *checked += entry.seal.length();
+        }
+        Ok(())
+    }
+
+    fn damage(&self, segment: u64, entry: &Entry, problem: &'static str) -> ReadError {
+        self.store.segments.damage(segment, entry.position.into(), problem).into()
+    }
+}
+
+fn end_of(entry: &Entry) -> u64 {
+    u64::from(entry.position) + entry.seal.length() as u64
+}
+
+fn bytes_of(entries: &[Entry]) -> usize {
+    entries.iter().map(|entry| entry.seal.length()).sum()
+}

@@ -1,0 +1,229 @@
+//! The segments as readers see them: their list, their indexes and their open files.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::disk::{self, Blocking, Disk, File};
+use crate::format::FileKind;
+use crate::format::checkpoint::{Checkpoint, Sealed};
+use crate::format::scan::Scan;
+use crate::format::segment::{Extent, SegmentHeader};
+use crate::index::{FileIndex, Index, MemoryIndex};
+use crate::{Damage, ReadError};
+
+/// Well below the 256 descriptors that some systems give a process.
+const OPEN_FILES_MAX: usize = 128;
+
+pub(crate) struct Segment {
+    pub(crate) header: SegmentHeader,
+    pub(crate) contents: RwLock<Contents>,
+}
+
+pub(crate) enum Contents {
+    InMemory(MemoryIndex),
+    OnDisk(Extent),
+}
+
+impl Segment {
+    pub(crate) fn new(header: SegmentHeader, contents: Contents) -> Arc<Self> {
+        Arc::new(Self { header, contents: RwLock::new(contents) })
+    }
+
+    pub(crate) fn extent(&self) -> Extent {
+        match &*self.contents.read() {
+            Contents::InMemory(index) => index.extent,
+            Contents::OnDisk(extent) => *extent,
+        }
+    }
+
+    pub(crate) fn summary(&self) -> Sealed {
+        Sealed { header: self.header, extent: self.extent() }
+    }
+}
+
+/// What has been applied. An index may run ahead of this, so readers take their limits from here.
+#[derive(Default)]
+pub(crate) struct Published {
+    /// Oldest first, with consecutive numbers.
+    pub(crate) segments: Arc<Vec<Arc<Segment>>>,
+    /// Every queue's next offset.
+    pub(crate) ends: Vec<u64>,
+    pub(crate) next_message: u64,
+}
+
+struct OpenFile {
+    segment: u64,
+    kind: FileKind,
+    file: Arc<dyn File>,
+}
+
+pub(crate) struct Segments {
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) published: RwLock<Published>,
+    /// The most recently used comes first.
+    open: Mutex<VecDeque<OpenFile>>,
+    /// Held while an index is rebuilt. It tells whether the store is closed, when no file may be written.
+    closed: Mutex<bool>,
+}
+
+impl Segments {
+    pub(crate) fn new(disk: Arc<dyn Disk>) -> Self {
+        Self {
+            disk,
+            published: RwLock::default(),
+            open: Mutex::default(),
+            closed: Mutex::new(false),
+        }
+    }
+
+    pub(crate) fn list(&self) -> Arc<Vec<Arc<Segment>>> {
+        self.published.read().segments.clone()
+    }
+
+    pub(crate) fn damage(&self, segment: u64, position: u64, problem: &'static str) -> Damage {
+        Damage { file: self.disk.path().join(FileKind::Log.name(segment)), position, problem }
+    }
+
+    /// Creates a segment's file, durably.
+    pub(crate) fn create(&self, header: &SegmentHeader) -> io::Result<Arc<dyn File>> {
+        let file =
+            disk::replace(&*self.disk, &FileKind::Log.name(header.number), &[&header.encode()])?;
+        self.disk.sync()?;
+        Ok(self.keep_open(header.number, FileKind::Log, file))
+    }
+
+    pub(crate) fn file(
+        &self,
+        segment: u64,
+        kind: FileKind,
+        blocking: Blocking,
+    ) -> io::Result<Arc<dyn File>> {
+        let mut open = self.open.lock();
+        if let Some(at) = open.iter().position(|open| open.segment == segment && open.kind == kind)
+        {
+            let found = open.remove(at).expect("it was just found");
+            open.push_front(found);
+            return Ok(open[0].file.clone());
+        }
+        drop(open);
+        match blocking {
+            Blocking::No => Err(ErrorKind::WouldBlock.into()),
+            Blocking::Yes => {
+                Ok(self.keep_open(segment, kind, self.disk.open(&kind.name(segment))?))
+            }
+        }
+    }
+
+    fn keep_open(&self, segment: u64, kind: FileKind, file: Arc<dyn File>) -> Arc<dyn File> {
+        let mut open = self.open.lock();
+        open.retain(|open| open.segment != segment || open.kind != kind);
+        open.truncate(OPEN_FILES_MAX - 1);
+        open.push_front(OpenFile { segment, kind, file: file.clone() });
+        file
+    }
+
+    /// Asks a segment's index. A missing or damaged index file is rebuilt, if the caller can wait.
+    pub(crate) fn ask<T>(
+        &self,
+        segment: &Segment,
+        blocking: Blocking,
+        mut question: impl FnMut(&dyn Index) -> io::Result<T>,
+    ) -> Result<T, ReadError> {
+        let extent = match &*segment.contents.read() {
+            Contents::InMemory(index) => return Ok(question(index)?),
+            Contents::OnDisk(extent) => *extent,
+        };
+        let mut ask_file = || {
+            let file = self.file(segment.header.number, FileKind::Index, blocking)?;
+            question(&FileIndex::new(&*file, segment.header.salt, &extent, blocking))
+        };
+        let is_lost = |error: &io::Error| {
+            matches!(
+                error.kind(),
+                ErrorKind::NotFound | ErrorKind::InvalidData | ErrorKind::UnexpectedEof
+            )
+        };
+        match ask_file() {
+            Err(error) if is_lost(&error) && blocking == Blocking::No => {
+                return Err(ReadError::WouldBlock);
+            }
+            Err(error) if is_lost(&error) => {}
+            answer => return Ok(answer?),
+        }
+        // Another reader may have rebuilt it while this one waited.
+        let closed = self.closed.lock();
+        match ask_file() {
+            Err(error) if is_lost(&error) && !*closed => {
+                tracing::warn!(segment = segment.header.number, %error, "rebuilding an index from the log");
+                let index = self.index_from_log(segment.header.number)?;
+                self.write_index(&segment.header, FileIndex::encode(&index, segment.header.salt))?;
+                Ok(ask_file()?)
+            }
+            answer => Ok(answer?),
+        }
+    }
+
+    /// Reads a sealed segment again, starting from the nearest checkpoint.
+    fn index_from_log(&self, number: u64) -> Result<MemoryIndex, ReadError> {
+        let list = self.list();
+        let last = (number - list[0].header.number) as usize;
+        let (mut first, mut ends) = (0, Vec::new());
+        for at in (0..=last).rev() {
+            if let Some(checkpoint) = Checkpoint::read(&*self.disk, &list[at].header)? {
+                (first, ends) = (at, checkpoint.ends);
+                break;
+            }
+        }
+        for earlier in &list[first..last] {
+            ends = self.scan(earlier, &ends)?.ends();
+        }
+        self.scan(&list[last], &ends)
+    }
+
+    fn scan(&self, segment: &Segment, ends: &[u64]) -> Result<MemoryIndex, ReadError> {
+        let number = segment.header.number;
+        let file = self.file(number, FileKind::Log, Blocking::Yes)?;
+        let mut scan = Scan::new(&*file, &segment.header)?;
+        let mut index = MemoryIndex::new(&segment.header, ends);
+        while let Some(batch) = scan.next()? {
+            index.add(&batch).map_err(|problem| self.damage(number, batch.position, problem))?;
+        }
+        if index.extent != segment.extent() {
+            return Err(self.damage(number, scan.end, BAD_BATCH).into());
+        }
+        Ok(index)
+    }
+
+    fn write_index(&self, header: &SegmentHeader, bytes: Vec<u8>) -> io::Result<()> {
+        let file = disk::replace(&*self.disk, &FileKind::Index.name(header.number), &[&bytes])?;
+        self.keep_open(header.number, FileKind::Index, file);
+        Ok(())
+    }
+
+    /// Moves the index of a segment that has stopped growing to its file, and frees the segment's spare space.
+    pub(crate) fn seal(&self, segment: &Segment) -> io::Result<()> {
+        let (bytes, extent) = match &*segment.contents.read() {
+            Contents::InMemory(index) => {
+                (FileIndex::encode(index, segment.header.salt), index.extent)
+            }
+            Contents::OnDisk(_) => return Ok(()),
+        };
+        self.file(segment.header.number, FileKind::Log, Blocking::Yes)?.truncate(extent.bytes)?;
+        self.write_index(&segment.header, bytes)?;
+        let _freed_outside_the_lock =
+            std::mem::replace(&mut *segment.contents.write(), Contents::OnDisk(extent));
+        Ok(())
+    }
+
+    /// Hands the directory over to whoever opens it next.
+    pub(crate) fn close(&self) -> io::Result<()> {
+        *self.closed.lock() = true;
+        self.disk.unlock()
+    }
+}
+
+pub(crate) const BAD_BATCH: &str =
+    "a batch that had reached the disk is missing or fails its checksum";

@@ -1,0 +1,246 @@
+//! Gives messages their numbers, and gathers them into batches for the writer.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use kerolox_protocol::message::{PhysicalOffset, QueueOffset, Record};
+use parking_lot::MutexGuard;
+
+use super::Prepared;
+use crate::format::Fixed;
+use crate::format::batch::{BatchHeader, Key, Row, put_event};
+use crate::{QueueNumber, Ticket, WriteError};
+
+/// A batch this large takes no further guard's writes.
+const BATCH_BYTES: usize = 1 << 20;
+/// With the largest segment, this keeps positions within 32 bits.
+const BATCH_BYTES_MAX: usize = 1 << 30;
+
+/// The numbers that a message was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// Its position in its queue.
+    pub queue_offset: QueueOffset,
+    /// Its number in the store, counted from 1.
+    pub physical_offset: PhysicalOffset,
+    /// Never less than an earlier message's.
+    pub store_time_ms: i64,
+}
+
+pub(super) struct DraftMessage {
+    /// Complete but for its seal.
+    pub(super) row: Row,
+    /// Within the draft's records.
+    pub(super) record: Range<usize>,
+    /// Within the record.
+    pub(super) body: Range<usize>,
+    pub(super) body_crc: u32,
+}
+
+/// A batch that is not written yet, with its messages in arrival order.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub(super) index: u64,
+    pub(super) first_message: u64,
+    pub(super) queues: u32,
+    pub(super) messages: Vec<DraftMessage>,
+    pub(super) records: Vec<u8>,
+    pub(super) keys: Vec<Key>,
+    pub(super) events: Vec<u8>,
+    /// Its length once written, or 0 while it holds nothing.
+    pub(super) bytes: usize,
+}
+
+/// Who writes the next batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Turn {
+    #[default]
+    Nobody,
+    Caller,
+    LogThread,
+}
+
+/// The end of the log as it will be when every draft is written.
+#[derive(Default)]
+pub(super) struct Pending {
+    ends: Vec<u64>,
+    next_batch: u64,
+    next_message: u64,
+    time_ms: i64,
+    open: Draft,
+    full: VecDeque<Draft>,
+    spare: Option<Draft>,
+    /// The bytes of all drafts, the one being written included.
+    bytes: usize,
+    pub(super) turn: Turn,
+    /// The largest batch that a caller may write itself.
+    pub(super) caller_bytes_max: usize,
+    /// Why nothing more is taken.
+    pub(super) refusal: Option<Arc<str>>,
+}
+
+impl Pending {
+    pub(super) fn new(ends: Vec<u64>, next_batch: u64, next_message: u64, time_ms: i64) -> Self {
+        Self { ends, next_batch, next_message, time_ms, ..Self::default() }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn has_drafts(&self) -> bool {
+        self.open.bytes > 0 || !self.full.is_empty()
+    }
+
+    pub(super) fn take(&mut self) -> Option<Draft> {
+        self.full.pop_front().or_else(|| (self.open.bytes > 0).then(|| self.take_open()))
+    }
+
+    /// Takes back a written draft, to reuse its buffers.
+    pub(super) fn recycle(&mut self, mut draft: Draft) {
+        self.bytes -= std::mem::take(&mut draft.bytes);
+        draft.messages.clear();
+        draft.records.clear();
+        draft.keys.clear();
+        draft.events.clear();
+        self.spare = Some(draft);
+    }
+
+    pub(super) fn release_buffers(&mut self) {
+        self.spare = None;
+        if self.open.bytes == 0 {
+            self.open = Draft::default();
+        }
+    }
+
+    fn take_open(&mut self) -> Draft {
+        self.open.queues = self.ends.len() as u32;
+        std::mem::replace(&mut self.open, self.spare.take().unwrap_or_default())
+    }
+
+    /// Makes room for `bytes` more in the open draft, and numbers it if it was empty.
+    fn grow(&mut self, mut bytes: usize) {
+        assert!(
+            self.open.bytes + bytes <= BATCH_BYTES_MAX,
+            "more than 1 GiB under one sequencer guard"
+        );
+        if self.open.bytes == 0 {
+            (self.open.index, self.open.first_message) = (self.next_batch, self.next_message);
+            self.next_batch += 1;
+            bytes += BatchHeader::STORED_BYTES;
+        }
+        self.open.bytes += bytes;
+        self.bytes += bytes;
+    }
+}
+
+/// The right to append. All that one guard appends is in one batch, so it is stored whole or not at all.
+///
+/// One guard may append up to 1 GiB.
+pub struct Sequencer<'a> {
+    pending: MutexGuard<'a, Pending>,
+    backlog_bytes: &'a AtomicUsize,
+    clock_was_read: bool,
+}
+
+impl<'a> Sequencer<'a> {
+    pub(super) fn new(
+        mut pending: MutexGuard<'a, Pending>,
+        backlog: &'a AtomicUsize,
+    ) -> Result<Self, WriteError> {
+        if let Some(refusal) = &pending.refusal {
+            return Err(WriteError::NotStored(refusal.clone()));
+        }
+        if pending.open.bytes >= BATCH_BYTES {
+            let full = pending.take_open();
+            pending.full.push_back(full);
+        }
+        Ok(Self { pending, backlog_bytes: backlog, clock_was_read: false })
+    }
+
+    /// Adds `count` queues with consecutive numbers, and returns the first. They take messages at once.
+    pub fn add_queues(&mut self, count: u32) -> QueueNumber {
+        let first = self.pending.ends.len() as u32;
+        let total = first.checked_add(count).expect("queue numbers are used up");
+        self.pending.grow(0);
+        self.pending.ends.resize(total as usize, 0);
+        QueueNumber(first)
+    }
+
+    /// Appends a message to `queue`.
+    ///
+    /// # Panics
+    /// If `queue` did not come from [`add_queues`](Self::add_queues).
+    pub fn message(&mut self, queue: QueueNumber, message: &Prepared) -> Stamp {
+        let (queue_offset, store_time_ms) = (self.next_offset(queue), self.store_time_ms());
+        let pending = &mut *self.pending;
+        let physical_offset = PhysicalOffset(pending.next_message);
+        let record = Record { queue_offset, physical_offset, store_time_ms, ..message.record };
+        pending.grow(record.encoded_len() + Row::BYTES + message.keys.len() * Key::BYTES);
+        pending.ends[queue.0 as usize] += 1;
+        pending.next_message += 1;
+
+        let draft = &mut pending.open;
+        let (start, ordinal) = (draft.records.len(), draft.messages.len() as u32);
+        record.encode(message.body_crc, &mut draft.records);
+        draft.keys.extend(message.keys.iter().map(|&hash| Key { hash, ordinal }));
+        let (queue, time_ms, tag) = (queue.0, store_time_ms, message.tag.0);
+        draft.messages.push(DraftMessage {
+            row: Row {
+                queue,
+                queue_offset: queue_offset.0,
+                ordinal,
+                time_ms,
+                tag,
+                ..Row::default()
+            },
+            record: start..draft.records.len(),
+            body: record.body_start()..record.body_start() + record.body.len(),
+            body_crc: message.body_crc.0,
+        });
+        Stamp { queue_offset, physical_offset, store_time_ms }
+    }
+
+    /// Appends an event, which [`State::apply`](crate::State::apply) receives.
+    pub fn event(&mut self, event: &[u8]) {
+        self.pending.grow(u32::BYTES + event.len());
+        put_event(event, &mut self.pending.open.events);
+    }
+
+    /// Covers all that has been sequenced so far, by any guard. Take it after the last append.
+    pub fn ticket(&self) -> Ticket {
+        Ticket(self.pending.next_batch - 1)
+    }
+
+    /// The offset that the next message in `queue` gets.
+    ///
+    /// # Panics
+    /// If `queue` did not come from [`add_queues`](Self::add_queues).
+    pub fn next_offset(&self, queue: QueueNumber) -> QueueOffset {
+        QueueOffset(self.pending.ends[queue.0 as usize])
+    }
+
+    /// The physical offset that the next message gets.
+    pub fn next_physical_offset(&self) -> PhysicalOffset {
+        PhysicalOffset(self.pending.next_message)
+    }
+
+    /// The store time of this guard's messages.
+    pub fn store_time_ms(&mut self) -> i64 {
+        if !std::mem::replace(&mut self.clock_was_read, true) {
+            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+            let now_ms = now.as_secs() as i64 * 1000 + i64::from(now.subsec_millis());
+            self.pending.time_ms = self.pending.time_ms.max(now_ms);
+        }
+        self.pending.time_ms
+    }
+}
+
+impl Drop for Sequencer<'_> {
+    fn drop(&mut self) {
+        self.backlog_bytes.store(self.pending.bytes, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,103 @@
+//! Syncs what an async store has acknowledged, off the write path.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::disk::File;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+/// This many dirty bytes start a sync early, so that the sync which ends a segment finds little to do.
+const EARLY_BYTES: usize = 1 << 20;
+/// Past this, the kernel may make a writer wait, so callers leave the writing to the log thread.
+const CALLER_BYTES_MAX: usize = 32 << 20;
+
+pub(super) struct Syncer {
+    work: Mutex<Work>,
+    wake: Condvar,
+    /// Held during a sync, and true once one has failed: the kernel reports a lost write to one caller only.
+    failed: Mutex<bool>,
+    synced: AtomicU64,
+}
+
+struct Work {
+    file: Arc<dyn File>,
+    written: u64,
+    dirty_bytes: usize,
+    stopped: bool,
+}
+
+impl Syncer {
+    pub(super) fn new(file: Arc<dyn File>, synced: u64) -> Self {
+        let work = Mutex::new(Work { file, written: synced, dirty_bytes: 0, stopped: false });
+        Self { work, wake: Condvar::new(), failed: Mutex::new(false), synced: synced.into() }
+    }
+
+    /// The last batch that is known to be on disk.
+    pub(super) fn synced(&self) -> u64 {
+        self.synced.load(Ordering::Acquire)
+    }
+
+    /// Notes a batch that its write made durable.
+    pub(super) fn wrote_durably(&self, batch: u64) {
+        self.synced.store(batch, Ordering::Release);
+    }
+
+    /// Notes a batch that needs a sync. Returns whether the page cache can take more without a wait.
+    pub(super) fn wrote(&self, batch: u64, dirty_bytes: usize) -> bool {
+        let mut work = self.work.lock();
+        work.written = batch;
+        work.dirty_bytes += dirty_bytes;
+        if work.dirty_bytes >= EARLY_BYTES {
+            self.wake.notify_one();
+        }
+        work.dirty_bytes < CALLER_BYTES_MAX
+    }
+
+    /// Moves on to the next segment. The last one must be synced.
+    pub(super) fn follow(&self, file: Arc<dyn File>) {
+        self.work.lock().file = file;
+    }
+
+    /// Makes every written batch durable.
+    pub(super) fn sync(&self) -> io::Result<()> {
+        let mut failed = self.failed.lock();
+        if *failed {
+            return Err(io::Error::other("an earlier sync of the log failed"));
+        }
+        let work = self.work.lock();
+        let (file, written, dirty_bytes) = (work.file.clone(), work.written, work.dirty_bytes);
+        drop(work);
+        if written > self.synced() {
+            file.sync().inspect_err(|_| *failed = true)?;
+            self.synced.store(written, Ordering::Release);
+            self.work.lock().dirty_bytes -= dirty_bytes;
+        }
+        Ok(())
+    }
+
+    /// Syncs now and then, until stopped.
+    pub(super) fn run(&self) -> io::Result<()> {
+        loop {
+            let mut work = self.work.lock();
+            self.wake.wait_while_for(
+                &mut work,
+                |work| !work.stopped && work.dirty_bytes < EARLY_BYTES,
+                INTERVAL,
+            );
+            if work.stopped {
+                return Ok(());
+            }
+            drop(work);
+            self.sync()?;
+        }
+    }
+
+    pub(super) fn stop(&self) {
+        self.work.lock().stopped = true;
+        self.wake.notify_one();
+    }
+}
