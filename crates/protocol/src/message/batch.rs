@@ -36,8 +36,11 @@ impl<'a> BatchEntry<'a> {
             let before = bytes.len();
             let declared = bytes.try_get_u32()? as usize;
             let _unset_magic_and_crc = bytes.try_get_u64()?;
-            let entry =
-                Self { flag: bytes.try_get_i32()?, body: take_prefixed(bytes, 4)?, properties: take_text(bytes, 2)? };
+            let entry = Self {
+                flag: bytes.try_get_i32()?,
+                body: take_prefixed(bytes, 4)?,
+                properties: take_text(bytes, 2)?,
+            };
             check_size(declared, before - bytes.len())?;
             Ok(entry)
         })

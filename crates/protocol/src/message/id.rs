@@ -23,7 +23,8 @@ impl OffsetId {
     /// Reads the text form, in either letter case.
     pub fn parse(text: &str) -> Option<Self> {
         let mut raw = [0; BYTES_MAX];
-        let raw = raw.get_mut(..text.len() / 2).filter(|raw| matches!(raw.len(), 16 | BYTES_MAX))?;
+        let raw =
+            raw.get_mut(..text.len() / 2).filter(|raw| matches!(raw.len(), 16 | BYTES_MAX))?;
         const_hex::decode_to_slice(text, raw).ok()?;
         let mut rest = &*raw;
         let store_host = take_host(&mut rest, raw.len() == BYTES_MAX).ok()?;

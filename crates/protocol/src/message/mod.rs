@@ -19,5 +19,7 @@ fn decode_each<'a, T>(
     mut bytes: &'a [u8],
     decode: impl Fn(&mut &'a [u8]) -> Result<T, RecordError>,
 ) -> impl Iterator<Item = Result<T, RecordError>> {
-    std::iter::from_fn(move || (!bytes.is_empty()).then(|| decode(&mut bytes).inspect_err(|_| bytes = &[])))
+    std::iter::from_fn(move || {
+        (!bytes.is_empty()).then(|| decode(&mut bytes).inspect_err(|_| bytes = &[]))
+    })
 }

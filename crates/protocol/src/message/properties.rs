@@ -25,7 +25,8 @@ pub fn iter(properties: &str) -> impl Iterator<Item = (&str, &str)> {
     ends.filter_map(move |end| {
         let pair = properties.get(std::mem::replace(&mut start, end + 1)..end)?;
         let name_end = pair.bytes().position(|byte| byte == NAME_END)?;
-        Some((&pair[..name_end], &pair[name_end + 1..])).filter(|(name, value)| !name.is_empty() && !value.is_empty())
+        Some((&pair[..name_end], &pair[name_end + 1..]))
+            .filter(|(name, value)| !name.is_empty() && !value.is_empty())
     })
 }
 

@@ -137,7 +137,12 @@ impl<'a> Record<'a> {
     /// The number of bytes that [`encode`](Self::encode) appends.
     pub fn encoded_len(&self) -> usize {
         let topic_length_bytes = if self.needs_v2() { 2 } else { 1 };
-        self.body_start() + self.body.len() + topic_length_bytes + self.topic.len() + 2 + self.properties.len()
+        self.body_start()
+            + self.body.len()
+            + topic_length_bytes
+            + self.topic.len()
+            + 2
+            + self.properties.len()
     }
 
     /// Where the body starts in the encoded record.
@@ -151,7 +156,10 @@ impl<'a> Record<'a> {
     /// # Panics
     /// If the properties are longer than a record can say.
     pub fn encode(&self, body_crc: BodyCrc, out: &mut Vec<u8>) {
-        assert!(self.properties.len() <= super::PROPERTIES_BYTES_MAX, "properties too long for a record");
+        assert!(
+            self.properties.len() <= super::PROPERTIES_BYTES_MAX,
+            "properties too long for a record"
+        );
         let size = self.encoded_len();
         let host_bits = if is_v6(self.born_host) { sys_flag::BORN_HOST_V6 } else { 0 }
             | if is_v6(self.store_host) { sys_flag::STORE_HOST_V6 } else { 0 };
@@ -245,17 +253,27 @@ pub(super) fn put_host(host: SocketAddr, out: &mut impl BufMut) {
 }
 
 pub(super) fn take_host(bytes: &mut &[u8], v6: bool) -> Result<SocketAddr, RecordError> {
-    let ip = if v6 { IpAddr::V6(bytes.try_get_u128()?.into()) } else { IpAddr::V4(bytes.try_get_u32()?.into()) };
+    let ip = if v6 {
+        IpAddr::V6(bytes.try_get_u128()?.into())
+    } else {
+        IpAddr::V4(bytes.try_get_u32()?.into())
+    };
     Ok(SocketAddr::new(ip, bytes.try_get_u32()? as u16))
 }
 
-pub(super) fn take_prefixed<'a>(bytes: &mut &'a [u8], length_bytes: usize) -> Result<&'a [u8], RecordError> {
+pub(super) fn take_prefixed<'a>(
+    bytes: &mut &'a [u8],
+    length_bytes: usize,
+) -> Result<&'a [u8], RecordError> {
     let needed = bytes.try_get_uint(length_bytes)? as usize;
     let left = bytes.len();
     bytes.split_off(..needed).ok_or(RecordError::CutShort { needed, left })
 }
 
-pub(super) fn take_text<'a>(bytes: &mut &'a [u8], length_bytes: usize) -> Result<&'a str, RecordError> {
+pub(super) fn take_text<'a>(
+    bytes: &mut &'a [u8],
+    length_bytes: usize,
+) -> Result<&'a str, RecordError> {
     str::from_utf8(take_prefixed(bytes, length_bytes)?).map_err(|_| RecordError::NotUtf8)
 }
 

@@ -1,0 +1,85 @@
+//! The binary header, Java's `RocketMQSerializable`.
+
+use bytes::{Buf, BufMut, BytesMut};
+
+use super::fields::Span;
+use super::{Frame, FrameError, Head};
+use crate::{FieldSink, Language, Payload};
+
+/// Code, language, version, opaque and flag.
+const FIXED_BYTES: usize = 13;
+
+pub(super) fn read(mut header: BytesMut, frame: &mut Frame) -> Result<(), FrameError> {
+    let mut fixed = header.get(..FIXED_BYTES).ok_or(FrameError::BinaryCutShort)?;
+    frame.head.code = fixed.get_i16().into();
+    frame.head.language = Language(fixed.get_u8());
+    frame.head.version = fixed.get_i16().into();
+    frame.head.opaque = fixed.get_i32();
+    frame.head.flag = fixed.get_i32();
+    header.advance(FIXED_BYTES);
+
+    let remark = take_prefixed::<4>(&mut header, 0)?;
+    let entries = take_prefixed::<4>(&mut header, remark.range().end)?.range();
+    header.truncate(entries.end);
+    let mut at = entries.start;
+    while at < entries.end {
+        let name = take_prefixed::<2>(&mut header, at)?;
+        let value = take_prefixed::<4>(&mut header, name.range().end)?;
+        frame.fields.push(name, value)?;
+        at = value.range().end;
+    }
+    frame.adopt_text(header, remark)
+}
+
+/// Finds the bytes after the length at `at`. It zeroes that length, so that the whole header can be
+/// checked as UTF-8 in one pass.
+fn take_prefixed<const N: usize>(header: &mut [u8], at: usize) -> Result<Span, FrameError> {
+    let (length, rest) =
+        header[at..].split_first_chunk_mut::<N>().ok_or(FrameError::BinaryCutShort)?;
+    let length = std::mem::replace(length, [0; N]).as_slice().get_uint(N) as usize;
+    if length > rest.len() {
+        return Err(FrameError::BinaryCutShort);
+    }
+    Ok(Span::new(at + N, at + N + length))
+}
+
+pub(super) fn write(
+    head: &Head,
+    payload: &impl Payload,
+    out: &mut Vec<u8>,
+) -> Result<(), FrameError> {
+    out.put_i16(head.code.try_into().map_err(|_| FrameError::BinaryOverflow("the code"))?);
+    out.put_u8(head.language.0);
+    out.put_i16(head.version.try_into().map_err(|_| FrameError::BinaryOverflow("the version"))?);
+    out.put_i32(head.opaque);
+    out.put_i32(head.flag);
+    out.put_u32(payload.remark().len() as u32);
+    out.put_slice(payload.remark().as_bytes());
+
+    let length_at = out.len();
+    out.put_u32(0);
+    let mut entries = Entries { out, overflowed: false };
+    payload.write_fields(&mut entries);
+    if entries.overflowed {
+        return Err(FrameError::BinaryOverflow("a field's name"));
+    }
+    let length = out.len() - length_at - 4;
+    (&mut out[length_at..]).put_u32(length as u32);
+    Ok(())
+}
+
+struct Entries<'a> {
+    out: &'a mut Vec<u8>,
+    overflowed: bool,
+}
+
+impl FieldSink for Entries<'_> {
+    #[inline]
+    fn field(&mut self, name: &str, value: &str) {
+        self.overflowed |= name.len() > i16::MAX as usize;
+        self.out.put_u16(name.len() as u16);
+        self.out.put_slice(name.as_bytes());
+        self.out.put_u32(value.len() as u32);
+        self.out.put_slice(value.as_bytes());
+    }
+}

@@ -1,0 +1,144 @@
+//! The JSON header. The usual shape is scanned in place; serde_json reads every other spelling.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use bytes::BytesMut;
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::fields::Builder;
+use super::{Frame, FrameError, Head, json_scan};
+use crate::{FieldSink, Language, Payload};
+
+#[inline]
+pub(super) fn read(mut header: BytesMut, frame: &mut Frame) -> Result<(), FrameError> {
+    match json_scan::scan(&mut header, frame) {
+        Some(remark) => frame.adopt_text(header, remark),
+        None => read_any(&header, frame),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Header<'a> {
+    code: i32,
+    opaque: Option<i32>,
+    flag: Option<i32>,
+    version: Option<i32>,
+    #[serde(borrow)]
+    language: Option<&'a RawValue>,
+    remark: Option<String>,
+    ext_fields: Option<Builder>,
+}
+
+#[cold]
+pub(super) fn read_any(header: &[u8], frame: &mut Frame) -> Result<(), FrameError> {
+    let text = str::from_utf8(header).map_err(|_| FrameError::NotUtf8)?;
+    let header: Header = serde_json::from_str(text).map_err(|error| {
+        // serde quotes the offending value, which the peer chose and may be megabytes long.
+        FrameError::Json(error.to_string().chars().take(200).collect())
+    })?;
+    let language = header.language.map_or("", |name| name.get().trim_matches('"'));
+    frame.head.code = header.code;
+    frame.head.opaque = header.opaque.unwrap_or(0);
+    frame.head.flag = header.flag.unwrap_or(0);
+    frame.head.version = header.version.unwrap_or(0);
+    frame.head.language = Language::from_name(language)
+        .or(language.parse().ok().map(Language))
+        .unwrap_or(Language::OTHER);
+    frame.remark = header.remark.unwrap_or_default().into();
+    frame.fields = header.ext_fields.unwrap_or_default().finish();
+    Ok(())
+}
+
+impl<'de> Deserialize<'de> for Builder {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Builder {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object of fields")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = map.next_entry::<Cow<str>, &RawValue>()? {
+            if self.is_full() {
+                return Err(Error::custom(FrameError::TooManyFields));
+            }
+            let value = value.get();
+            match value.as_bytes() {
+                [b'"', ..] => self
+                    .field(&name, &serde_json::from_str::<String>(value).map_err(Error::custom)?),
+                [b'{' | b'[', ..] => {
+                    return Err(Error::custom(format_args!("the field {name:?} is not a scalar")));
+                }
+                b"null" => {}
+                // The C++ client sends bare numbers.
+                _ => self.field(&name, value),
+            }
+        }
+        Ok(self)
+    }
+}
+
+pub(super) fn write(
+    head: &Head,
+    payload: &impl Payload,
+    out: &mut Vec<u8>,
+) -> Result<(), FrameError> {
+    write_number(b"{\"code\":", head.code, out);
+    out.extend_from_slice(b",\"extFields\":{");
+    payload.write_fields(&mut Members(out));
+    out.pop_if(|last| *last == b',');
+    write_number(b"},\"flag\":", head.flag, out);
+    out.extend_from_slice(b",\"language\":\"");
+    out.extend_from_slice(head.language.name().unwrap_or("OTHER").as_bytes());
+    write_number(b"\",\"opaque\":", head.opaque, out);
+    if !payload.remark().is_empty() {
+        out.extend_from_slice(b",\"remark\":");
+        write_string(payload.remark(), b",", out);
+        out.pop();
+    }
+    write_number(b",\"version\":", head.version, out);
+    out.push(b'}');
+    Ok(())
+}
+
+#[inline(always)]
+fn write_number(before: &[u8], number: i32, out: &mut Vec<u8>) {
+    out.extend_from_slice(before);
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// Inlined so that the test for escapes folds away for literal names.
+#[inline(always)]
+fn write_string(text: &str, after: &[u8; 1], out: &mut Vec<u8>) {
+    if text.bytes().fold(false, |found, byte| found | json_scan::needs_escape(byte)) {
+        write_escaped(text, out);
+        out.push(after[0]);
+    } else {
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        out.extend_from_slice(&[b'"', after[0]]);
+    }
+}
+
+fn write_escaped(text: &str, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, text).expect("writing a string to memory cannot fail");
+}
+
+struct Members<'a>(&'a mut Vec<u8>);
+
+impl FieldSink for Members<'_> {
+    #[inline(always)]
+    fn field(&mut self, name: &str, value: &str) {
+        write_string(name, b":", self.0);
+        write_string(value, b",", self.0);
+    }
+}

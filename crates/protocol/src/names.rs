@@ -1,0 +1,52 @@
+//! The rules for topic and group names, and the names that have a meaning.
+
+use crate::{Refusal, ResponseCode};
+
+/// The topic whose route a producer uses while its own topic does not exist yet.
+pub const AUTO_CREATE_TOPIC: &str = "TBW102";
+/// Followed by a group's name: the topic of the messages that the group will try again.
+pub const RETRY_PREFIX: &str = "%RETRY%";
+/// Followed by a group's name: the topic of the messages that the group gave up on.
+pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+
+/// A name that RocketMQ does not allow.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the {kind} name {name:?} {problem}")]
+pub struct NameError {
+    kind: &'static str,
+    name: String,
+    problem: String,
+}
+
+impl From<NameError> for Refusal {
+    fn from(error: NameError) -> Self {
+        Self::new(ResponseCode::INVALID_PARAMETER, error.to_string())
+    }
+}
+
+/// Checks a topic's name.
+pub fn check_topic(name: &str) -> Result<(), NameError> {
+    let holds_a_group = name.starts_with(RETRY_PREFIX) || name.starts_with(DEAD_LETTER_PREFIX);
+    check("topic", name, if holds_a_group { 255 } else { 127 })
+}
+
+/// Checks a group's name. 4.x clients allow more than the 120 characters of 5.x, so the limit is
+/// what leaves room for the group's retry topic.
+pub fn check_group(name: &str) -> Result<(), NameError> {
+    check("group", name, 255 - RETRY_PREFIX.len())
+}
+
+fn check(kind: &'static str, name: &str, length_max: usize) -> Result<(), NameError> {
+    let problem = if name.is_empty() {
+        "is empty".to_owned()
+    } else if let Some(bad) =
+        name.chars().find(|c| !c.is_ascii_alphanumeric() && !"%-_|".contains(*c))
+    {
+        format!("contains {bad:?}; only letters, digits, %, -, _ and | are allowed")
+    } else if name.len() > length_max {
+        format!("is longer than {length_max} characters")
+    } else {
+        return Ok(());
+    };
+    Err(NameError { kind, name: name.chars().take(256).collect(), problem })
+}

@@ -1,0 +1,8 @@
+//! RocketMQ's requests, their replies, and the documents in their bodies.
+
+pub mod membership;
+pub mod offset;
+pub mod pull;
+pub mod route;
+pub mod send;
+pub mod topic;

@@ -1,0 +1,77 @@
+//! Topics and their settings.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{RequestCode, Text, payload};
+
+/// The bits of a topic's or a broker's `perm`.
+pub mod perm {
+    /// Consumers may read.
+    pub const READ: u32 = 4;
+    /// Producers may write.
+    pub const WRITE: u32 = 2;
+    /// New topics may be copied from this one.
+    pub const INHERIT: u32 = 1;
+}
+
+payload! {
+    /// Creates a topic on one broker, or changes it.
+    pub struct CreateTopic {
+        "topic" => topic: Text,
+        "defaultTopic" => default_topic: Option<Text>,
+        "readQueueNums" => read_queue_count: i32,
+        "writeQueueNums" => write_queue_count: i32,
+        /// See [`perm`].
+        "perm" => perm: i32,
+        /// `SINGLE_TAG` or `MULTI_TAG`.
+        "topicFilterType" => filter_type: Text,
+        "topicSysFlag" => sys_flag: Option<i32>,
+        "order" => ordered: bool,
+        /// Changes, as in `+name=value,-name`.
+        "attributes" => attributes: Option<Text>,
+    }
+    request [RequestCode::UPDATE_AND_CREATE_TOPIC] -> ();
+}
+
+/// One topic's settings on one broker.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TopicConfig {
+    /// The topic.
+    pub topic_name: String,
+    /// Consumers read queues `0..read_queue_nums`.
+    pub read_queue_nums: u32,
+    /// Producers write to queues `0..write_queue_nums`.
+    pub write_queue_nums: u32,
+    /// See [`perm`].
+    pub perm: u32,
+    /// Whether a message may have several tags.
+    pub topic_filter_type: TopicFilterType,
+    /// Flags that only clients interpret.
+    pub topic_sys_flag: i32,
+    /// Whether the topic was declared as ordered.
+    pub order: bool,
+}
+
+/// How many tags a topic's messages carry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum TopicFilterType {
+    /// One tag.
+    #[default]
+    SingleTag,
+    /// Several, which marks messages with `MULTI_TAGS` and changes nothing else.
+    MultiTag,
+}
+
+/// One queue of a topic on one broker.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct MessageQueue {
+    /// The broker, which is a master and its replicas.
+    pub broker_name: String,
+    /// The queue within the topic.
+    pub queue_id: i32,
+    /// The topic.
+    pub topic: String,
+}
