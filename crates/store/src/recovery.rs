@@ -29,6 +29,8 @@ pub(crate) fn recover(
         return Ok((Applier::new(segments.clone(), state, header, None)?, file));
     };
     check_complete(segments, &names, last)?;
+    // A killed process may have left a segment whose name is not durable yet.
+    disk.sync()?;
 
     let (header, checkpoint) = starting_point(segments, last)?;
     let mut applier = Applier::new(segments.clone(), state, header, checkpoint)?;
@@ -43,7 +45,6 @@ pub(crate) fn recover(
         // Replaying may have finished the file, and then it is gone already.
         let _only_wastes_space = disk.remove(name);
     }
-    disk.sync()?;
     Ok((applier, file))
 }
 
@@ -126,7 +127,9 @@ fn replay_last(
     }
     if !torn.is_empty() {
         let name = format!("{}.{}.torn", FileKind::Log.name(number), scan.end);
-        let kept = disk::replace(&*segments.disk, &name, &[&torn]).map(|_| name);
+        let kept = disk::replace(&*segments.disk, &name, &[&torn])
+            .and_then(|_| segments.disk.sync())
+            .map(|()| name);
         tracing::warn!(
             segment = number,
             position = scan.end,

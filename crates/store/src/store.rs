@@ -98,7 +98,7 @@ impl Store {
         self.0.log.progress.applied()
     }
 
-    /// The bytes that are sequenced and not yet applied, as of the last [`Sequencer`] that was dropped.
+    /// The bytes that are sequenced and not yet applied. A [`Sequencer`]'s bytes count once it is dropped.
     pub fn backlog_bytes(&self) -> usize {
         self.0.log.backlog_bytes()
     }

@@ -98,7 +98,8 @@ impl<'a> Scan<'a> {
 
     /// Up to `length` bytes from `position`, fewer at the end of the file.
     fn load(&mut self, position: u64, length: usize) -> io::Result<&[u8]> {
-        let left = self.size.saturating_sub(position) as usize;
+        let position = position.min(self.size);
+        let left = (self.size - position) as usize;
         let length = length.min(left);
         if position < self.window_start
             || position + length as u64 > self.window_start + self.window.len() as u64

@@ -131,16 +131,24 @@ impl Log {
         let Some(mut draft) = pending.take() else { return false };
         pending.caller_bytes_max = MutexGuard::unlocked(pending, || {
             let mut writer = self.writer.lock();
-            let Some(writer) = writer.as_mut().filter(|_| self.progress.failure().is_none()) else {
-                return 0;
-            };
-            self.guarded(|| writer.commit(self, &mut draft));
-            self.progress.wake_waiters();
-            writer.nonblocking_bytes_max()
+            let mut writer = writer.as_mut().filter(|_| self.progress.failure().is_none());
+            if let Some(writer) = &mut writer {
+                self.guarded(|| writer.commit(self, &mut draft));
+            }
+            // Whoever sees the acknowledgement must also see the smaller backlog.
+            self.backlog_bytes.fetch_sub(draft.bytes, Ordering::Relaxed);
+            self.progress.acknowledge(draft.index);
+            writer.map_or(0, |writer| writer.nonblocking_bytes_max())
         });
         pending.recycle(draft);
-        self.backlog_bytes.store(pending.bytes(), Ordering::Relaxed);
         true
+    }
+
+    fn release_buffers(&self, pending: &mut MutexGuard<Pending>) {
+        pending.release_buffers();
+        MutexGuard::unlocked(pending, || {
+            self.writer.lock().iter_mut().for_each(|writer| writer.release_buffers(self))
+        });
     }
 
     /// Turns an error or a panic into a failure, so that nobody waits forever.
@@ -158,13 +166,12 @@ impl Log {
         loop {
             if pending.turn != Turn::Caller {
                 pending.turn = Turn::LogThread;
+                if idle_ticks == IDLE_TICKS {
+                    self.release_buffers(&mut pending);
+                }
                 while self.write_next(&mut pending) {}
                 if pending.refusal.is_some() {
                     break;
-                }
-                if idle_ticks == IDLE_TICKS {
-                    pending.release_buffers();
-                    self.writer.lock().iter_mut().for_each(|writer| writer.release_buffers(self));
                 }
                 pending.turn = Turn::Nobody;
             }

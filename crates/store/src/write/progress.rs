@@ -45,11 +45,14 @@ impl Progress {
         fate.failure.is_none()
     }
 
+    /// Releases those who wait for `batch`, unless writes have failed.
     pub(super) fn acknowledge(&self, batch: u64) {
         let fate = self.fate.lock();
         if fate.failure.is_none() {
             self.applied.store(batch, Ordering::Release);
         }
+        drop(fate);
+        self.wake_waiters();
     }
 
     pub(super) fn fail(&self, cause: Arc<str>) {
@@ -57,7 +60,7 @@ impl Progress {
         self.wake_waiters();
     }
 
-    pub(super) fn wake_waiters(&self) {
+    fn wake_waiters(&self) {
         self.threads.notify_all();
         self.tasks.notify_waiters();
     }

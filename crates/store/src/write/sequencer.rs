@@ -143,6 +143,7 @@ impl Pending {
 pub struct Sequencer<'a> {
     pending: MutexGuard<'a, Pending>,
     backlog_bytes: &'a AtomicUsize,
+    bytes_before: usize,
     clock_was_read: bool,
 }
 
@@ -158,7 +159,12 @@ impl<'a> Sequencer<'a> {
             let full = pending.take_open();
             pending.full.push_back(full);
         }
-        Ok(Self { pending, backlog_bytes: backlog, clock_was_read: false })
+        Ok(Self {
+            bytes_before: pending.bytes,
+            pending,
+            backlog_bytes: backlog,
+            clock_was_read: false,
+        })
     }
 
     /// Adds `count` queues with consecutive numbers, and returns the first. They take messages at once.
@@ -241,6 +247,6 @@ impl<'a> Sequencer<'a> {
 
 impl Drop for Sequencer<'_> {
     fn drop(&mut self) {
-        self.backlog_bytes.store(self.pending.bytes, Ordering::Relaxed);
+        self.backlog_bytes.fetch_add(self.pending.bytes - self.bytes_before, Ordering::Relaxed);
     }
 }

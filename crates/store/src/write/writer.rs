@@ -98,7 +98,6 @@ impl Writer {
         self.write(log, &header, position, cached)?;
         self.applier.apply(&Batch { header, position, directory: &self.directory })?;
         self.extent = self.applier.active.extent();
-        log.progress.acknowledge(header.index);
         Ok(())
     }
 
