@@ -59,10 +59,11 @@ fn a_last_batch_that_is_cut_or_zeroed_at_any_byte_is_dropped_whole() {
 }
 
 #[test]
-fn a_torn_tail_is_kept_beside_the_log() {
+fn a_torn_tail_is_durably_moved_beside_the_log() {
     let (rig, [_, start, end]) = three_batches(Flush::Sync);
     let image = edited(&rig.disk.after_kill(), FIRST_LOG, |log| log[end - 9] ^= 1);
-    let recovered = Rig::from(image.clone()).unwrap().disk.after_kill();
+    let rig = Rig::from(image.clone()).unwrap();
+    let recovered = rig.disk.after_power_cut(&mut fastrand::Rng::with_seed(0), 0.0);
     assert_eq!(recovered[&format!("{FIRST_LOG}.{start}.torn")], image[FIRST_LOG][start..end]);
     assert_eq!(recovered[FIRST_LOG], image[FIRST_LOG][..start]);
 }

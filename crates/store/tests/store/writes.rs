@@ -134,7 +134,8 @@ fn close_finishes_what_was_sequenced_and_refuses_the_rest() {
 async fn after_a_failed_sync_nothing_more_is_acknowledged() {
     let rig = Rig::new(Flush::Sync, ROOMY, 1);
     let earlier = rig.begin(0, "earlier");
-    rig.wait(earlier).await.unwrap();
+    let store = rig.store.clone();
+    tokio::spawn(async move { store.wait(earlier).await }).await.unwrap().unwrap();
     rig.disk.set(|faults| (faults.stalled, faults.fail_next_sync) = (true, true));
     let hit = rig.begin(0, "hit");
     rig.flush();
