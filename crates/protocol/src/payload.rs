@@ -5,7 +5,7 @@ use bytes::Bytes;
 use crate::{FieldError, FieldSink, Frame, RequestCode, ResponseCode};
 
 /// The fields and body of a request or reply. [`payload!`](crate::payload!) implements it.
-pub trait Payload: Sized + Send + 'static {
+pub trait Payload: Sized + Send + Sync + 'static {
     /// Reads the value from a frame, sharing its buffer. Unknown fields are ignored.
     fn from_frame(frame: &Frame) -> Result<Self, FieldError>;
 
@@ -67,7 +67,7 @@ impl Body for Bytes {
 }
 
 /// A body alone is a payload without fields.
-impl<B: Body + Send + 'static> Payload for B {
+impl<B: Body + Send + Sync + 'static> Payload for B {
     fn from_frame(frame: &Frame) -> Result<Self, FieldError> {
         Ok(B::from_bytes(frame.body.clone()))
     }

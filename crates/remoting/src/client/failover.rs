@@ -1,0 +1,68 @@
+//! Choosing among several addresses of one service.
+//!
+//! A request is never repeated where it may have run. Instead an address must have answered a ping
+//! before it gets one, and again after a timeout.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::Client;
+use super::endpoint::Endpoint;
+use crate::connection::Deadline;
+use crate::{CallError, Connection, NotSent};
+
+/// The addresses behind a [`Peer`](crate::Peer), of which there is at least one.
+pub(crate) struct Failover {
+    pub(crate) client: Client,
+    endpoints: Vec<Arc<Endpoint>>,
+    /// The one that worked last.
+    preferred: AtomicUsize,
+}
+
+impl Failover {
+    pub(super) fn new(client: Client, endpoints: Vec<Arc<Endpoint>>) -> Self {
+        assert!(!endpoints.is_empty(), "a peer needs at least one address");
+        Self { client, endpoints, preferred: AtomicUsize::new(0) }
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        &self.endpoints[self.preferred.load(Ordering::Relaxed)].address
+    }
+
+    /// A connection that needs no waiting for.
+    #[inline]
+    pub(crate) fn current(&self) -> Option<Connection> {
+        let connection = self.endpoints[self.preferred.load(Ordering::Relaxed)].current()?;
+        (self.endpoints.len() == 1 || connection.is_answering()).then_some(connection)
+    }
+
+    pub(crate) async fn connection(&self, deadline: Deadline) -> Result<Connection, CallError> {
+        let count = self.endpoints.len();
+        if count == 1 {
+            return self.endpoints[0].connection(deadline).await;
+        }
+        let preferred = self.preferred.load(Ordering::Relaxed);
+        let mut order: Vec<usize> = (0..count).map(|step| (preferred + step) % count).collect();
+        order.sort_by_cached_key(|at| self.endpoints[*at].is_down());
+
+        let mut outcome = None;
+        for (tried, at) in order.into_iter().enumerate() {
+            if outcome
+                .insert(answering(&self.endpoints[at], deadline.share(count - tried)).await)
+                .is_ok()
+            {
+                self.preferred.store(at, Ordering::Relaxed);
+                break;
+            }
+        }
+        outcome.expect("there are several addresses")
+    }
+}
+
+async fn answering(endpoint: &Endpoint, deadline: Deadline) -> Result<Connection, CallError> {
+    let connection = endpoint.connection(deadline).await?;
+    if connection.is_answering() || connection.ping(deadline).await {
+        return Ok(connection);
+    }
+    Err(CallError::NotSent { peer: endpoint.address.clone(), cause: NotSent::Silent })
+}

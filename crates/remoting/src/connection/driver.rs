@@ -1,0 +1,362 @@
+//! The task that owns a connection's stream.
+//!
+//! It works in turns: read, dispatch every frame, write all that is queued. A turn is bounded in
+//! bytes, and between turns the runtime looks at its other sockets, so that neither a flood nor a
+//! large frame holds up other connections.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use kerolox_protocol::{Frame, ResponseCode};
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::inbox::Inbox;
+use super::liveness::Liveness;
+use super::outbox::Outbox;
+use super::{Addresses, Connection, PING, Stream};
+use crate::dispatch::Dispatch;
+use crate::side::{Role, Side};
+use crate::{CloseReason, Event, Router};
+
+const TURN_READ_BYTES: usize = 48 << 10;
+const TURN_WRITE_BYTES: usize = 512 << 10;
+/// Closing a socket with unread input resets it, which can destroy replies on their way. So after
+/// its last write a connection reads on for this long, or until the peer closes too.
+const LINGER: Duration = Duration::from_millis(250);
+
+pub(crate) struct Driver<S> {
+    connection: Connection,
+    stream: S,
+    inbox: Inbox,
+    /// Taken from the connection, and partly written.
+    writing: Option<Outbox>,
+    /// The stream has refused a write and not taken one since.
+    write_blocked: bool,
+    /// A request that waits for room in its lane, and when that wait runs out.
+    stalled: Option<(Box<Frame>, Instant)>,
+    liveness: Liveness,
+    /// The opaque of the last heartbeat.
+    ping: Option<i32>,
+    timer: Pin<Box<Sleep>>,
+    now: Instant,
+}
+
+/// What is left of a turn.
+struct Turn {
+    read_bytes: usize,
+    write_bytes: usize,
+}
+
+impl<S: Stream> Driver<S> {
+    /// Opens a connection on the current runtime, unless the server is at its limit.
+    pub(crate) fn open(
+        stream: S,
+        addresses: Addresses,
+        side: &Arc<Side>,
+        router: Router,
+    ) -> Option<Self> {
+        let connection = Connection::new(addresses, side.clone(), router);
+        if !side.admit(&connection) {
+            side.counters.connections_refused.add(1);
+            let limit = side.settings.connections_max;
+            side.log.warn(format_args!(
+                "turned away {}: the limit of {limit} connections is reached",
+                addresses.peer
+            ));
+            return None;
+        }
+        side.counters.connections_opened.add(1);
+        side.log.debug(format_args!("connected with {}", addresses.peer));
+        connection.router().announce(&connection, Event::Connected);
+        let now = Instant::now();
+        let liveness = Liveness::new(now);
+        Some(Self {
+            connection,
+            stream,
+            inbox: Inbox::default(),
+            writing: None,
+            write_blocked: false,
+            stalled: None,
+            timer: Box::pin(sleep_until(liveness.check_at(side))),
+            liveness,
+            ping: None,
+            now,
+        })
+    }
+
+    pub(crate) fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub(crate) async fn run(&mut self) {
+        let reason = loop {
+            match poll_fn(|cx| self.poll_turn(cx)).await {
+                Ok(()) => tokio::task::yield_now().await,
+                Err(reason) => break reason,
+            }
+        };
+        self.connection.finish(&reason);
+        if matches!(reason, CloseReason::Local) {
+            let deadline =
+                self.connection.0.state.lock().close_by.map(|by| by.min(self.now + LINGER));
+            _ = tokio::time::timeout_at(deadline.unwrap_or(self.now), self.linger()).await;
+        }
+    }
+
+    /// Ready when the turn is used up or the connection is over.
+    fn poll_turn(&mut self, cx: &mut Context) -> Poll<Result<(), CloseReason>> {
+        self.now = Instant::now();
+        // Awake, the driver finds new frames by itself.
+        let mut waker = self.connection.0.state.lock().driver.take();
+        let mut turn = Turn { read_bytes: TURN_READ_BYTES, write_bytes: TURN_WRITE_BYTES };
+        loop {
+            let was_full = self.receive(cx, &mut turn);
+            // Replies to the requests before a failure still go out, if the socket takes them.
+            let transmitted = self.transmit(cx, &mut turn);
+            let was_full = was_full?;
+            transmitted?;
+            self.keep_time()?;
+            if turn.read_bytes == 0 || turn.write_bytes == 0 {
+                return Poll::Ready(Ok(()));
+            }
+            if was_full && self.connection.has_room() {
+                continue;
+            }
+
+            let shared = &self.connection.0;
+            let mut state = shared.state.lock();
+            if state.outbox.is_some() && !self.write_blocked {
+                continue;
+            }
+            if let Some(deadline) = state.close_by {
+                let calls = state.calls.waiting() + state.calls_in_line;
+                let unfinished =
+                    calls > 0 || state.unwritten_bytes() > 0 || !shared.serving.is_empty();
+                if self.now >= deadline
+                    || !(unfinished || self.stalled.is_some() || self.write_blocked)
+                {
+                    return Poll::Ready(Err(CloseReason::Local));
+                }
+            }
+            let timers = [
+                state.calls.sweep_at(),
+                state.close_by,
+                self.stalled.as_ref().map(|stalled| stalled.1),
+            ];
+            let wake_at = timers
+                .into_iter()
+                .flatten()
+                .fold(self.liveness.check_at(&shared.side), Instant::min);
+            state.driver = waker
+                .take()
+                .filter(|old| old.will_wake(cx.waker()))
+                .or_else(|| Some(cx.waker().clone()));
+            drop(state);
+
+            self.inbox.rest(&shared.side);
+            if wake_at < self.timer.deadline() || self.timer.is_elapsed() {
+                self.timer.as_mut().reset(wake_at);
+            }
+            return self.timer.as_mut().poll(cx).map(Ok);
+        }
+    }
+
+    /// Reads and dispatches until there is no more or the turn is used up. True if it stopped at
+    /// the high watermark instead.
+    fn receive(&mut self, cx: &mut Context, turn: &mut Turn) -> Result<bool, CloseReason> {
+        if let Some((request, _)) = self.stalled.take() {
+            self.serve(cx, *request)?;
+        }
+        while self.stalled.is_none() {
+            let side = self.connection.side();
+            if side.role == Role::Server && !self.connection.has_room() {
+                return Ok(true);
+            }
+            match self.inbox.next_frame(side)? {
+                Some(frame) if frame.head.is_response() => self.deliver(frame),
+                Some(frame) => self.serve(cx, frame)?,
+                None if turn.read_bytes == 0 => break,
+                None => {
+                    let Poll::Ready(read) =
+                        self.inbox.poll_read(cx, Pin::new(&mut self.stream), side)
+                    else {
+                        break;
+                    };
+                    turn.read_bytes = turn.read_bytes.saturating_sub(read?);
+                    self.liveness.heard(self.now);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    #[inline]
+    fn deliver(&mut self, reply: Frame) {
+        let shared = &self.connection.0;
+        shared.answering.store(true, Ordering::Relaxed);
+        if self.ping.take_if(|ping| *ping == reply.head.opaque).is_some() {
+            if reply.head.code == ResponseCode::GO_AWAY.0 {
+                self.connection.go_away();
+            }
+            return;
+        }
+        let mut state = shared.state.lock();
+        if state.calls.answer(reply) {
+            self.connection.offer_vacancy(&state);
+        } else {
+            shared.side.counters.replies_dropped.add(1);
+        }
+    }
+
+    #[inline]
+    fn serve(&mut self, cx: &mut Context, mut request: Frame) -> Result<(), CloseReason> {
+        let connection = &self.connection;
+        // A client cannot stop reading, so this is what bounds its replies. Its own calls stop at
+        // one frame over the watermark.
+        if !connection.has_room() && connection.side().role == Role::Client {
+            let settings = &connection.side().settings;
+            if connection.unwritten_bytes().saturating_sub(settings.high_watermark_bytes) / 2
+                > settings.frame_bytes_max
+            {
+                return Err(CloseReason::NotReading);
+            }
+        }
+        if request.head.code == PING.0 && !connection.is_draining() {
+            connection.respond(&request.head, &request.head.response(ResponseCode::SUCCESS), &());
+        } else if let Dispatch::Wait(until) =
+            connection.router().dispatch(&mut request, connection, cx.waker())
+        {
+            self.stalled = Some((Box::new(request), until));
+        }
+        Ok(())
+    }
+
+    /// Writes until all is written, the stream is full, or the turn is used up.
+    fn transmit(&mut self, cx: &mut Context, turn: &mut Turn) -> Result<(), CloseReason> {
+        let shared = &self.connection.0;
+        if self.writing.is_none() {
+            self.writing = shared.state.lock().outbox.take();
+            if self.writing.is_none() && !self.write_blocked {
+                return Ok(());
+            }
+        }
+        while let Some(outbox) = &mut self.writing {
+            let mut written = 0;
+            if !outbox.is_empty() {
+                if turn.write_bytes == 0 {
+                    return Ok(());
+                }
+                let Poll::Ready(result) = outbox.poll_write(cx, Pin::new(&mut self.stream)) else {
+                    self.write_blocked = true;
+                    return Ok(());
+                };
+                written = result?;
+                turn.write_bytes = turn.write_bytes.saturating_sub(written);
+                self.liveness.wrote(self.now);
+                // Only the peer can make room in a full socket.
+                if std::mem::take(&mut self.write_blocked) {
+                    self.liveness.heard(self.now);
+                }
+            }
+            let mut state = shared.state.lock();
+            state.written_bytes += written as u64;
+            if !self.connection.has_room()
+                && state.unwritten_bytes() <= shared.side.settings.low_watermark_bytes
+            {
+                shared.full.store(false, Ordering::Relaxed);
+                shared.changed.notify_waiters();
+                self.connection.offer_vacancy(&state);
+            }
+            if let Some(done) = self.writing.take_if(|outbox| outbox.is_empty()) {
+                self.writing = state.outbox.take();
+                drop(state);
+                shared.side.write_buffers.give(done);
+            }
+        }
+        self.write_blocked = Pin::new(&mut self.stream).poll_flush(cx)?.is_pending();
+        Ok(())
+    }
+
+    /// Ends overdue calls, pings, and notices a dead or idle connection.
+    fn keep_time(&mut self) -> Result<(), CloseReason> {
+        if self.now < self.timer.deadline() {
+            return Ok(());
+        }
+        let shared = &self.connection.0;
+        let mut state = shared.state.lock();
+        if state.close_by.is_some_and(|deadline| self.now >= deadline) {
+            return Err(CloseReason::Local);
+        }
+        let due = state.calls.sweep_at().is_some_and(|at| self.now >= at);
+        let expired = if due { state.calls.expire(self.now) } else { 0 };
+        if expired > 0 {
+            shared.side.counters.calls_timed_out.add(expired as u64);
+            shared.answering.store(false, Ordering::Relaxed);
+            self.connection.offer_vacancy(&state);
+        }
+        if self.liveness.check(self.now, expired > 0, &shared.side)? {
+            let opaque = *self.ping.insert(state.calls.next_opaque());
+            self.connection.queue(&mut state, &self.connection.ping_head(opaque), &())?;
+        }
+        Ok(())
+    }
+
+    async fn linger(&mut self) -> Result<(), CloseReason> {
+        poll_fn(|cx| Pin::new(&mut self.stream).poll_shutdown(cx)).await?;
+        loop {
+            self.inbox.discard();
+            poll_fn(|cx| {
+                self.inbox.poll_read(cx, Pin::new(&mut self.stream), self.connection.side())
+            })
+            .await?;
+        }
+    }
+}
+
+/// A runtime that shuts down drops its tasks, and callers elsewhere must not wait for them.
+impl<S> Drop for Driver<S> {
+    fn drop(&mut self) {
+        self.connection.finish(&CloseReason::Local);
+    }
+}
+
+impl Connection {
+    /// Marks the connection closed, ends its calls and tells everyone, once.
+    fn finish(&self, reason: &CloseReason) {
+        {
+            let state = &mut *self.0.state.lock();
+            if state.closed.is_some() {
+                return;
+            }
+            state.closed = Some(reason.clone());
+            self.0.draining.store(true, Ordering::SeqCst);
+            state.calls.close(reason, state.written_bytes);
+            (state.outbox, state.driver, state.queued_bytes) = (None, None, state.written_bytes);
+            self.offer_vacancy(state);
+        }
+        let (side, peer) = (self.side(), self.peer_address());
+        side.release(self);
+        side.counters.connections_closed.add(1);
+        if reason.is_error() {
+            side.counters.connections_failed.add(1);
+            self.router().announce(self, Event::Error(reason));
+        } else if let CloseReason::Idle(_) = reason {
+            self.router().announce(self, Event::Idle);
+        }
+        // A reset is how a peer that exits with unread replies says goodbye.
+        let resets = [std::io::ErrorKind::ConnectionReset, std::io::ErrorKind::BrokenPipe];
+        if reason.is_error()
+            && !matches!(reason, CloseReason::Io(error) if resets.contains(&error.kind()))
+        {
+            side.log.warn(format_args!("closed the connection with {peer}: {reason}"));
+        } else {
+            side.log.debug(format_args!("the connection with {peer} ended: {reason}"));
+        }
+        self.router().announce(self, Event::Closed(reason));
+        self.0.changed.notify_waiters();
+    }
+}

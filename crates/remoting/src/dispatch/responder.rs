@@ -1,0 +1,158 @@
+//! The duty to answer one request.
+
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::pin::pin;
+use std::task::Poll;
+
+use kerolox_protocol::{Head, Payload, Refusal, ResponseCode};
+
+use super::lane::Permit;
+use super::router::run_handler;
+use crate::{Connection, Lane};
+
+/// Answers one request with a `T`, at any time and from any thread.
+///
+/// It holds the request's place in its lane until then. Dropped without an answer, it sends
+/// `SYSTEM_ERROR`, so no caller is left waiting.
+pub struct Responder<T> {
+    connection: Connection,
+    request: Head,
+    bytes: usize,
+    permit: Option<Permit>,
+    answered: bool,
+    reply: PhantomData<fn(T)>,
+}
+
+impl<T: Payload> Responder<T> {
+    #[inline]
+    pub(super) fn new(
+        connection: &Connection,
+        request: Head,
+        bytes: usize,
+        permit: Option<Permit>,
+    ) -> Self {
+        connection.serving().add(bytes);
+        Self {
+            connection: connection.clone(),
+            request,
+            bytes,
+            permit,
+            answered: false,
+            reply: PhantomData,
+        }
+    }
+
+    /// The connection that the request came on.
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    /// The request's code, flags, and its sender's language and version.
+    pub fn request(&self) -> &Head {
+        &self.request
+    }
+
+    /// Sends the reply or refusal. Nothing is sent if the request was oneway or its connection has gone.
+    #[inline]
+    pub fn reply(mut self, answer: Result<T, Refusal>) {
+        // First, so that a caller who has the answer finds its place free.
+        self.permit = None;
+        self.connection.answer(&self.request, answer);
+        self.answered = true;
+    }
+
+    /// Moves the request to another lane. If that is full, the request is refused and `None` returned.
+    pub fn move_to(mut self, lane: &Lane) -> Option<Self> {
+        if self.permit.as_ref().is_some_and(|permit| permit.lane.is(lane)) {
+            return Some(self);
+        }
+        self.permit = lane.enter(&self.connection, self.bytes);
+        if self.permit.is_none() {
+            let refusal = lane.refusal(&self.connection, &self.request);
+            self.reply(Err(refusal));
+            return None;
+        }
+        Some(self)
+    }
+
+    /// Waits until the connection [has room](Connection::has_room), so that a large reply is not
+    /// built for a peer that does not read. Meanwhile the request leaves its lane to others.
+    ///
+    /// `None` means that the request is over: its connection closed, or its lane has filled up.
+    pub async fn wait_for_room(mut self) -> Option<Self> {
+        if !self.lacks_room() {
+            return Some(self);
+        }
+        let lane = self.permit.take().map(|permit| permit.lane.clone());
+        if !self.connection.room().await {
+            return None;
+        }
+        match lane {
+            Some(lane) => self.move_to(&lane),
+            None => Some(self),
+        }
+    }
+
+    /// Runs `work` as a task on the connection's thread, once there is room for a reply. If the
+    /// connection closes, the task is dropped at its next `await`, unless the request is oneway.
+    pub fn spawn<F>(self, work: impl FnOnce(Self) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (connection, request) = (self.connection.clone(), self.request);
+        self.connection.clone().runtime().spawn(async move {
+            let mut work = pin!(async {
+                if let Some(responder) = self.wait_for_room().await {
+                    work(responder).await;
+                }
+            });
+            let work = poll_fn(|cx| {
+                run_handler(&connection, &request, || work.as_mut().poll(cx))
+                    .unwrap_or(Poll::Ready(()))
+            });
+            if request.is_oneway() {
+                return work.await;
+            }
+            if !connection.is_closed() {
+                tokio::select! { biased; () = work => {}, _ = connection.closed() => {} }
+            }
+        });
+    }
+
+    pub(super) fn lacks_room(&self) -> bool {
+        !self.request.is_oneway() && !self.connection.has_room()
+    }
+
+    /// Whether nobody is left to want the work done. The sender of a oneway request may well close
+    /// right after sending it.
+    pub(super) fn is_abandoned(&self) -> bool {
+        !self.request.is_oneway() && self.connection.is_closed()
+    }
+}
+
+impl<T> Drop for Responder<T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.permit = None;
+        if !self.answered && !self.connection.is_closed() {
+            self.connection.reply(&self.request, &unanswered());
+        }
+        self.connection.serving().remove(self.bytes);
+        self.connection.work_ended();
+    }
+}
+
+pub(super) fn unanswered() -> Refusal {
+    Refusal::new(ResponseCode::SYSTEM_ERROR, "the handler panicked or ended without an answer")
+}
+
+impl Connection {
+    #[inline]
+    pub(super) fn answer(&self, request: &Head, answer: Result<impl Payload, Refusal>) {
+        match answer {
+            Ok(reply) => self.reply(request, &reply),
+            Err(refusal) => self.reply(request, &refusal),
+        }
+    }
+}

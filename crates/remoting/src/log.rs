@@ -1,0 +1,71 @@
+//! Log lines that a peer can cause, limited so that it cannot flood the log.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// The `tracing` target of lines about connections: opening and closing at `DEBUG`, failures and
+/// refusals at `WARN`. A server or client writes at most 20 of each level a second.
+pub const CONNECTION_LOG_TARGET: &str = "kerolox::connection";
+
+const LINES_PER_SECOND: u64 = 20;
+
+#[derive(Default)]
+pub(crate) struct Log {
+    warnings: Limiter,
+    details: Limiter,
+}
+
+impl Log {
+    pub(crate) fn warn(&self, line: fmt::Arguments) {
+        if let Some(omitted) = self.warnings.admit() {
+            tracing::warn!(target: CONNECTION_LOG_TARGET, omitted, "{line}");
+        }
+    }
+
+    pub(crate) fn debug(&self, line: fmt::Arguments) {
+        if tracing::enabled!(target: CONNECTION_LOG_TARGET, tracing::Level::DEBUG)
+            && let Some(omitted) = self.details.admit()
+        {
+            tracing::debug!(target: CONNECTION_LOG_TARGET, omitted, "{line}");
+        }
+    }
+}
+
+/// When the current second began, and the lines asked for since.
+#[derive(Default)]
+struct Limiter(Mutex<Option<(Instant, u64)>>);
+
+impl Limiter {
+    /// If a line may be written: how many were left out before it, if any.
+    fn admit(&self) -> Option<Option<u64>> {
+        let now = Instant::now();
+        let mut window = self.0.lock();
+        let ended = window.take_if(|(start, _)| now >= *start + Duration::from_secs(1));
+        let (_, lines) = window.get_or_insert((now, 0));
+        *lines += 1;
+        let omitted = ended
+            .map(|(_, lines)| lines.saturating_sub(LINES_PER_SECOND))
+            .filter(|omitted| *omitted > 0);
+        (*lines <= LINES_PER_SECOND).then_some(omitted)
+    }
+}
+
+/// Runs users' code. If it panics, logs that with the `culprit` and returns `None`.
+#[inline]
+pub(crate) fn contain<T>(culprit: impl FnOnce() -> String, code: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(|panic| log_panic(&culprit(), &*panic)).ok()
+}
+
+#[cold]
+fn log_panic(culprit: &str, panic: &(dyn Any + Send)) {
+    let message = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
+    tracing::error!("{culprit} panicked: {:?}", message.unwrap_or("no message"));
+}

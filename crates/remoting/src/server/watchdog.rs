@@ -1,0 +1,121 @@
+//! Reports an I/O thread that has stopped serving its connections, and what it is running.
+
+use std::cell::OnceCell;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use kerolox_protocol::RequestCode;
+use tokio::runtime::Handle;
+
+use crate::Router;
+use crate::side::Side;
+
+/// Outside the range of request codes.
+const NO_HANDLER: i64 = i64::MAX;
+
+thread_local! {
+    /// On a watched thread, the code of the request whose handler is running.
+    static HANDLING: OnceCell<Arc<AtomicI64>> = const { OnceCell::new() };
+}
+
+#[inline]
+pub(crate) fn while_handling<T>(code: RequestCode, handler: impl FnOnce() -> T) -> T {
+    let mark = |value| {
+        HANDLING.with(|handling| {
+            handling.get().map(|handling| handling.store(value, Ordering::Relaxed))
+        })
+    };
+    mark(code.0.into());
+    let result = handler();
+    mark(NO_HANDLER);
+    result
+}
+
+pub(super) struct Watched {
+    name: String,
+    runtime: Handle,
+    handling: Arc<AtomicI64>,
+    /// Set by a probe task when the thread gets to it.
+    responded: Arc<AtomicBool>,
+    probed_at: Instant,
+    reported: bool,
+}
+
+impl Watched {
+    /// Also returns what the thread itself must run first.
+    pub(super) fn new(name: String, runtime: Handle) -> (Self, impl FnOnce()) {
+        let handling = Arc::new(AtomicI64::new(NO_HANDLER));
+        let responded = Arc::new(AtomicBool::new(true));
+        let watched = Self {
+            name,
+            runtime,
+            handling: handling.clone(),
+            responded,
+            probed_at: Instant::now(),
+            reported: false,
+        };
+        (watched, move || HANDLING.with(|cell| _ = cell.set(handling)))
+    }
+
+    fn check(&mut self, routers: &[Router], side: &Side) {
+        let waited = self.probed_at.elapsed();
+        if self.responded.swap(false, Ordering::Relaxed) {
+            if std::mem::take(&mut self.reported) {
+                tracing::warn!("the I/O thread {} is running again after {waited:.0?}", self.name);
+            }
+            self.probed_at = Instant::now();
+            let responded = self.responded.clone();
+            self.runtime.spawn(async move { responded.store(true, Ordering::Relaxed) });
+        } else if waited >= side.settings.blocked_after
+            && !std::mem::replace(&mut self.reported, true)
+        {
+            side.counters.threads_blocked.add(1);
+            let place = match self.handling.load(Ordering::Relaxed).try_into().map(RequestCode) {
+                Ok(code) => {
+                    let handler = routers
+                        .iter()
+                        .find_map(|router| router.handler_name(code))
+                        .unwrap_or("the handler");
+                    format!(
+                        "in {handler}, for request {code}; a handler that blocks belongs on a thread lane"
+                    )
+                }
+                Err(_) => "outside any handler: in another task, or for lack of CPU".into(),
+            };
+            tracing::warn!(
+                "the I/O thread {} has been blocked for {waited:.0?} {place}",
+                self.name
+            );
+        }
+    }
+}
+
+/// The watchdog's thread ends when this is dropped.
+pub(super) struct Watchdog(mpsc::Sender<Router>);
+
+impl Watchdog {
+    pub(super) fn start(mut threads: Vec<Watched>, side: Arc<Side>) -> io::Result<Self> {
+        let (sender, receiver) = mpsc::channel();
+        let period = (side.settings.blocked_after / 2).max(Duration::from_millis(1));
+        std::thread::Builder::new().name("watchdog".into()).spawn(move || {
+            let mut routers = Vec::new();
+            loop {
+                match receiver.recv_timeout(period) {
+                    Ok(router) => routers.push(router),
+                    Err(RecvTimeoutError::Timeout) => {
+                        threads.iter_mut().for_each(|thread| thread.check(&routers, &side))
+                    }
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
+            }
+        })?;
+        Ok(Self(sender))
+    }
+
+    pub(super) fn learn(&self, router: Router) {
+        _ = self.0.send(router);
+    }
+}
