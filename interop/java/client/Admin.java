@@ -12,7 +12,9 @@ import java.util.stream.IntStream;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.impl.MQClientAPIImpl;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.TopicConfig;
+import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.remoting.protocol.RemotingCommand;
 
@@ -22,6 +24,14 @@ final class Admin {
     static final int PULL = 11;
     static final int QUERY_OFFSET = 14;
     static final int COMMIT_OFFSET = 15;
+    static final int CREATE_TOPIC = 17;
+    static final int VIEW_MESSAGE = 33;
+    static final int SEND_BACK = 36;
+    static final int END_TRANSACTION = 37;
+    static final int CHECK_SUBSCRIPTION = 46;
+
+    /** The response code of a pull whose filter skipped every message that it examined. */
+    static final int NOTHING_MATCHED = 20;
 
     static final MQClientAPIImpl API = connect();
 
@@ -44,7 +54,9 @@ final class Admin {
         return Check.eventually("the route of " + topic, () -> {
             List<MessageQueue> found = queues(topic);
             if (APACHE && found.size() != queues) {
-                // Its registrations can overtake each other, which leaves the old route in place for good.
+                // Its registrations can overtake each other, which leaves the old route in place. It ignores a request
+                // that changes nothing, so change the topic and change it back.
+                API.createTopic(BROKER, "TBW102", new TopicConfig(topic, queues, queues, 4), PATIENCE_MILLIS);
                 API.createTopic(BROKER, "TBW102", config, PATIENCE_MILLIS);
             }
             return found;
@@ -88,7 +100,23 @@ final class Admin {
         return fields;
     }
 
-    private static Map<String, Object> fields(String group, MessageQueue queue) {
+    /** The header that commits or rolls back the half message with this acknowledgement. */
+    static Map<String, Object> decisionFields(String producerGroup, SendResult half, int decision) throws Exception {
+        Map<String, Object> fields = new HashMap<>();
+        fields.put("producerGroup", producerGroup);
+        fields.put("topic", half.getMessageQueue().getTopic());
+        fields.put("msgId", half.getMsgId());
+        fields.put("tranStateTableOffset", half.getQueueOffset());
+        fields.put("commitLogOffset", physicalOffset(half));
+        fields.put("commitOrRollback", decision);
+        return fields;
+    }
+
+    static long physicalOffset(SendResult result) throws Exception {
+        return MessageDecoder.decodeMessageId(result.getOffsetMsgId()).getOffset();
+    }
+
+    static Map<String, Object> fields(String group, MessageQueue queue) {
         return new HashMap<>(Map.of("consumerGroup", group, "topic", queue.getTopic(), "queueId", queue.getQueueId()));
     }
 

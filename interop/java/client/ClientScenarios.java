@@ -7,11 +7,13 @@ import harness.Scenarios;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Set;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
@@ -25,6 +27,7 @@ import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 
@@ -38,6 +41,7 @@ public abstract class ClientScenarios extends Scenarios {
     static {
         // The client's own period is one for the whole JVM. `rebalanceOften` takes its place, client by client.
         System.setProperty("rocketmq.client.rebalance.waitInterval", Long.toString(TimeUnit.HOURS.toMillis(1)));
+        System.setProperty("rocketmq.client.rebalance.lockInterval", Integer.toString(POLL_MILLIS));
     }
 
     private DefaultMQProducer producer;
@@ -102,8 +106,11 @@ public abstract class ClientScenarios extends Scenarios {
 
     /** A push consumer, not yet started, that reads from the first offset on one thread. */
     final DefaultMQPushConsumer pushConsumer(String group) {
-        DefaultMQPushConsumer consumer = configure(new DefaultMQPushConsumer(group));
-        consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        return prepare(new DefaultMQPushConsumer(group));
+    }
+
+    final DefaultMQPushConsumer prepare(DefaultMQPushConsumer consumer) {
+        configure(consumer).setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setConsumeThreadMin(1);
         consumer.setConsumeThreadMax(1);
         atEnd(consumer::shutdown);
@@ -137,6 +144,17 @@ public abstract class ClientScenarios extends Scenarios {
         atEnd(() -> task.cancel(false));
     }
 
+    /** The queues of the scenario's topic that a consumer is reading. */
+    final Set<MessageQueue> assignment(DefaultMQPushConsumer consumer) {
+        return consumer.getDefaultMQPushConsumerImpl().getRebalanceImpl().getProcessQueueTable().keySet().stream()
+                .filter(queue -> queue.getTopic().equals(topic()))
+                .collect(Collectors.toSet());
+    }
+
+    final void awaitAssignment(DefaultMQPushConsumer consumer, int queues) throws InterruptedException {
+        Check.becomes("the queues of " + consumer.getInstanceName(), queues, () -> assignment(consumer).size());
+    }
+
     /** A message for the scenario's topic. */
     final Message message(String body) {
         return new Message(topic(), body.getBytes(StandardCharsets.UTF_8));
@@ -145,6 +163,13 @@ public abstract class ClientScenarios extends Scenarios {
     final Message tagged(String tag, String body) {
         Message message = message(body);
         message.setTags(tag);
+        return message;
+    }
+
+    /** A message with a property that the client would not accept as the user's. */
+    final Message withProperty(String name, Object value, String body) {
+        Message message = message(body);
+        MessageAccessor.putProperty(message, name, value.toString());
         return message;
     }
 

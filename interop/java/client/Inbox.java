@@ -4,7 +4,9 @@ import harness.Check;
 import java.util.ArrayList;
 import java.util.List;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
 import org.apache.rocketmq.common.message.MessageExt;
 
 /** What a consumer has received, in order of arrival. */
@@ -23,6 +25,13 @@ final class Inbox {
         return (batch, context) -> {
             add(batch);
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        };
+    }
+
+    MessageListenerOrderly acceptingInOrder() {
+        return (batch, context) -> {
+            add(batch);
+            return ConsumeOrderlyStatus.SUCCESS;
         };
     }
 

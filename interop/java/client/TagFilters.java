@@ -10,8 +10,6 @@ import org.apache.rocketmq.remoting.protocol.RemotingCommand;
 
 /** Subscriptions by tag. */
 public final class TagFilters extends ClientScenarios {
-    private static final int NOTHING_MATCHED = 20;
-
     @Scenario
     public void pushConsumerGetsOnlyItsTags() throws Exception {
         createTopic(1);
@@ -37,7 +35,7 @@ public final class TagFilters extends ClientScenarios {
         Check.equal("red", List.of("red", "red"), matches(queue, "red"));
         Check.equal("blue or red", List.of("red", "blue", "red"), matches(queue, " blue||red "));
         Check.equal("everything", 6, matches(queue, "*").size());
-        Check.equal("code when nothing matches", NOTHING_MATCHED, pullToTheEnd(queue, "purple").getCode());
+        Check.equal("code when nothing matches", Admin.NOTHING_MATCHED, pullToTheEnd(queue, "purple").getCode());
     }
 
     @Scenario

@@ -17,7 +17,7 @@ use crate::process::Process;
 use crate::server::Server;
 
 /// Every wait inside a scenario is shorter, so this much silence means that a suite hangs.
-const SILENCE_MAX: Duration = Duration::from_secs(300);
+const SILENCE_MAX: Duration = Duration::from_secs(600);
 
 /// A suite's name, and a line of its output or `None` at the end.
 type Output = (String, Option<String>);

@@ -45,6 +45,9 @@ const APACHE_SETTINGS: &[&str] = &[
     "syncFlushTimeout=60000",
     "flushConsumerOffsetInterval=500",
     "traceTopicEnable=true",
+    // These only make the run shorter.
+    "transactionCheckInterval=5000",
+    "transactionOpBatchInterval=500",
 ];
 
 /// Runs the scenarios. The exit code says whether all of them passed.

@@ -20,6 +20,7 @@ pub struct Suite {
 
 enum Program {
     Java { classpath: OsString, encoding: &'static str },
+    Go { binary: PathBuf },
 }
 
 /// Builds every suite. The compilers' warnings are errors.
@@ -34,6 +35,10 @@ pub fn build() -> Result<Vec<Suite>> {
             suites.push(Suite { name: format!("java-{version}-{header}"), program });
         }
     }
+    let spring =
+        Program::Java { classpath: compile_java(&["spring"], Jars::Spring)?, encoding: "JSON" };
+    suites.push(Suite { name: "spring".into(), program: spring });
+    suites.push(Suite { name: "go".into(), program: Program::Go { binary: compile_go()? } });
     Ok(suites)
 }
 
@@ -54,6 +59,11 @@ impl Suite {
                     .arg(format!("-Duser.home={}", home.display()))
                     .arg("harness.Runner")
                     .env("CLASSPATH", classpath);
+                command
+            }
+            Program::Go { binary } => {
+                let mut command = process::command(binary, None);
+                command.env("HOME", home);
                 command
             }
         }
@@ -84,4 +94,14 @@ fn compile_java(folders: &[&str], jars: Jars) -> Result<OsString> {
         },
     )?;
     Ok(env::join_paths([classes, jars])?)
+}
+
+/// Builds `interop/go`, and returns the binary.
+fn compile_go() -> Result<PathBuf> {
+    let sh = Shell::new()?;
+    sh.change_dir(workspace::root().join("interop/go"));
+    let folder = workspace::cached("go", &sh.read_dir(".")?, |folder| {
+        Ok(cmd!(sh, "go build -o {folder}/interop .").quiet().run()?)
+    })?;
+    Ok(folder.join("interop"))
 }
