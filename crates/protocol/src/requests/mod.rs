@@ -3,6 +3,7 @@
 pub mod membership;
 pub mod offset;
 pub mod pull;
+pub mod registry;
 pub mod route;
 pub mod send;
 pub mod topic;
