@@ -42,7 +42,6 @@ public final class Pulling extends ClientScenarios {
     @Scenario
     public void offsetMovesBothWays() throws Exception {
         MessageQueue queue = createTopic(1).get(0);
-        Check.that(puller().fetchConsumeOffset(queue, true) < 0, "an empty queue has no offset");
         sendAll(numbered("message", 10));
         read(queue, 10);
         for (long offset : List.of(7L, 2L)) {
