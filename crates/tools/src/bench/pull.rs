@@ -1,0 +1,145 @@
+//! Pulls over a topic's stored messages, again and again.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use clap::value_parser;
+use kerolox_protocol::FieldError;
+use kerolox_protocol::message::Record;
+use kerolox_protocol::requests::offset::{GetMaxOffset, GetMinOffset};
+use kerolox_protocol::requests::pull::{PullMessage, Pulled, pull_flag};
+use kerolox_remoting::{CallError, Peer, Text};
+
+use super::topic::{Access, GROUP, Layout, Queue, Target};
+use super::{BenchError, Caller, Done, Load, Report};
+
+/// The arguments of `bench pull`.
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// The most messages to ask for in one pull.
+    #[arg(short, long, default_value_t = 32, value_parser = value_parser!(i32).range(1..))]
+    batch: i32,
+    /// Ask only for these tags, as in 'tag0 || tag1'.
+    #[arg(long, value_name = "EXPRESSION", default_value = "*")]
+    tag: String,
+    /// Ask only for messages that match this SQL92 expression, as in "TAGS = 'tag0'".
+    #[arg(long, value_name = "EXPRESSION", conflicts_with = "tag")]
+    sql: Option<String>,
+    #[command(flatten)]
+    load: Load,
+}
+
+pub(super) async fn run(args: &Args) -> Result<Report, BenchError> {
+    let Args { target, load, .. } = args;
+    let layout = target.layout(load, Access::Read).await?;
+    let connections = layout.connect_all(load).await?;
+    let stored: Rc<[_]> = (offsets(&target.topic, &layout, &connections[0]).await?.into_iter())
+        .filter(|(_, offsets)| !offsets.is_empty())
+        .collect();
+    if stored.is_empty() {
+        return Err(BenchError::Empty(target.topic.to_string()));
+    }
+    let request = PullMessage {
+        messages_max: args.batch,
+        expression: Some(args.sql.as_deref().unwrap_or(&args.tag).into()),
+        expression_type: Some(if args.sql.is_some() { "SQL92" } else { "TAG" }.into()),
+        ..pull_all(&target.topic)
+    };
+    let mut places = 0..;
+    let reader = |peers: &Rc<[Peer]>| {
+        let mut reader = Reader {
+            peers: peers.clone(),
+            stored: stored.clone(),
+            place: 0,
+            stride: load.in_flight(),
+            request: request.clone(),
+        };
+        reader.move_on(places.next().unwrap_or(0));
+        reader
+    };
+    Ok(load.drive(&connections, reader).await)
+}
+
+/// An unfiltered pull that carries its own subscription, as those of Java's pull consumers do.
+pub(super) fn pull_all(topic: &Text) -> PullMessage {
+    PullMessage {
+        group: GROUP,
+        topic: topic.clone(),
+        queue_id: 0,
+        queue_offset: 0,
+        messages_max: 32,
+        sys_flag: pull_flag::SUBSCRIPTION,
+        commit_offset: 0,
+        hold_ms: 0,
+        subscription_version: 0,
+        expression: Some("*".into()),
+        expression_type: Some("TAG".into()),
+        bytes_max: Some(i32::MAX),
+    }
+}
+
+/// Each queue with the offsets that it holds.
+pub(super) async fn offsets(
+    topic: &Text,
+    layout: &Layout,
+    peers: &[Peer],
+) -> Result<Vec<(Queue, Range<i64>)>, CallError> {
+    let mut offsets = Vec::new();
+    for &queue in &layout.queues {
+        let (peer, queue_id) = (&peers[queue.broker], queue.id);
+        let min = peer.call(&GetMinOffset { topic: topic.clone(), queue_id }).await?;
+        let max = peer.call(&GetMaxOffset { topic: topic.clone(), queue_id }).await?;
+        offsets.push((queue, min.offset..max.offset));
+    }
+    Ok(offsets)
+}
+
+/// The records that `peer` returned. Bytes that are not one make the pull a failure.
+pub(super) fn records<'a>(
+    pulled: &'a Pulled,
+    peer: &'a Peer,
+) -> impl Iterator<Item = Result<Record<'a>, CallError>> {
+    Record::decode_all(&pulled.records).map(|record| {
+        record.map_err(|error| CallError::BadReply {
+            peer: peer.to_string(),
+            cause: FieldError::invalid("body", "message records", &error.to_string()),
+        })
+    })
+}
+
+/// Reads one queue to its end, then another. Readers step past each other, and so cover all queues.
+struct Reader {
+    peers: Rc<[Peer]>,
+    stored: Rc<[(Queue, Range<i64>)]>,
+    /// The index in `stored` of the queue being read.
+    place: usize,
+    stride: usize,
+    request: PullMessage,
+}
+
+impl Reader {
+    fn move_on(&mut self, places: usize) {
+        self.place = (self.place + places) % self.stored.len();
+        let (queue, offsets) = &self.stored[self.place];
+        (self.request.queue_id, self.request.queue_offset) = (queue.id, offsets.start);
+    }
+}
+
+impl Caller for Reader {
+    async fn call(&mut self, _: u64) -> Result<Done, CallError> {
+        let peer = &self.peers[self.stored[self.place].0.broker];
+        let pulled = peer.call(&self.request).await?;
+        let mut done = Done::default();
+        for record in records(&pulled, peer) {
+            done.body_bytes += record?.body.len() as u64;
+            done.messages += 1;
+        }
+        self.request.queue_offset = pulled.next_offset;
+        if pulled.next_offset >= pulled.max_offset {
+            self.move_on(self.stride);
+        }
+        Ok(done)
+    }
+}

@@ -1,0 +1,211 @@
+//! Sends, with the header and properties of a stock Java producer's.
+
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use clap::value_parser;
+use kerolox_protocol::message::{BODY_BYTES_MAX, properties};
+use kerolox_protocol::names::AUTO_CREATE_TOPIC;
+use kerolox_protocol::requests::send::SendMessage;
+use kerolox_protocol::{Bytes, FieldError, FieldSink, Frame, Payload, Request, RequestCode};
+use kerolox_remoting::{CallError, Peer};
+
+use super::delivery::{Consumer, UniqueKeys};
+use super::topic::{Access, GROUP, Layout, Target};
+use super::{BenchError, Caller, Done, Load, Report};
+
+/// Without a limit from the user a run stops here, because a fast broker would soon fill its disk.
+const DEFAULT_BYTES_MAX: u64 = 1 << 30;
+/// Roughly what a broker stores beside a body.
+const OVERHEAD_BYTES: u64 = 256;
+/// Bodies are slices of one random buffer, which start at this many places.
+const BODY_STARTS: usize = 16 << 10;
+
+/// The arguments of `bench send`.
+#[derive(clap::Args, Debug)]
+#[command(after_help = "Without --duration or --count, a run stops after 10 seconds or 1 GiB.")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Random bytes in each body.
+    #[arg(short, long, value_name = "BYTES", default_value_t = 1024)]
+    #[arg(value_parser = value_parser!(u32).range(1..=BODY_BYTES_MAX as i64))]
+    size: u32,
+    /// How many tags to use. Each queue's messages get tag0, tag1 and so on in turn.
+    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
+    tags: u64,
+    /// A further property for every message, such as TIMER_DELAY_MS=1000. May be repeated.
+    #[arg(long, value_name = "NAME=VALUE", value_parser = property)]
+    property: Vec<(String, String)>,
+    /// Read the messages back meanwhile, and wait until all have arrived or none has for --timeout.
+    #[arg(long)]
+    consume: bool,
+    #[command(flatten)]
+    load: Load,
+}
+
+pub(super) async fn run(args: &Args) -> Result<Report, BenchError> {
+    let mut load = args.load.clone();
+    if load.duration.is_none() && load.count.is_none() {
+        load.duration = Some(Load::DEFAULT_DURATION);
+        load.count = Some(DEFAULT_BYTES_MAX / (u64::from(args.size) + OVERHEAD_BYTES));
+    }
+    let layout = args.target.layout(&load, Access::Write).await?;
+    let connections = layout.connect_all(&load).await?;
+    let messages = Rc::new(Messages::new(args, layout));
+    let mut consumer = None;
+    if args.consume {
+        consumer = Some(Consumer::start(&args.target, &load, messages.keys).await?);
+    }
+    let sender = |peers: &Rc<[Peer]>| Sender {
+        peers: peers.clone(),
+        messages: messages.clone(),
+        request: Outgoing::new(&args.target),
+    };
+    let mut report = load.drive(&connections, sender).await;
+    if let Some(consumer) = consumer {
+        report.delivered = Some(consumer.wait_for(report.messages, load.timeout).await);
+    }
+    Ok(report)
+}
+
+/// What the messages of a run are made from.
+struct Messages {
+    layout: Layout,
+    keys: UniqueKeys,
+    random: Bytes,
+    body_bytes: usize,
+    tag_count: u64,
+    fixed_properties: String,
+}
+
+impl Messages {
+    fn new(args: &Args, layout: Layout) -> Self {
+        let mut random = vec![0; args.size as usize + BODY_STARTS];
+        fastrand::fill(&mut random);
+        let mut fixed_properties = String::new();
+        properties::push(&mut fixed_properties, "WAIT", "true");
+        for (name, value) in &args.property {
+            properties::push(&mut fixed_properties, name, value);
+        }
+        Self {
+            layout,
+            keys: UniqueKeys::random(),
+            random: random.into(),
+            body_bytes: args.size as usize,
+            tag_count: args.tags,
+            fixed_properties,
+        }
+    }
+
+    /// Makes `request` the message with this number, without allocating, and returns its broker.
+    #[inline]
+    fn compose(&self, number: u64, request: &mut Outgoing) -> usize {
+        let queue_count = self.layout.queues.len() as u64;
+        let queue = self.layout.queues[(number % queue_count) as usize];
+        let body_start = number as usize % BODY_STARTS;
+        request.message.queue_id = queue.id;
+        request.message.body = self.random.slice(body_start..body_start + self.body_bytes);
+        request.message.born_time_ms = now_ms();
+        request.broker_name.clear();
+        request.broker_name.push_str(self.layout.broker_name(queue));
+
+        let Outgoing { properties: all, scratch: tag, .. } = request;
+        tag.clear();
+        tag.push_str("tag");
+        tag.push_str(itoa::Buffer::new().format(number / queue_count % self.tag_count));
+        all.clone_from(&self.fixed_properties);
+        self.keys.with_text(number, |key| {
+            properties::push(all, properties::UNIQUE_KEY, key);
+            // An application's key is as unique, but not the same text.
+            properties::push(all, properties::KEYS, &key[8..]);
+        });
+        properties::push(all, properties::TAGS, tag);
+        queue.broker
+    }
+}
+
+struct Sender {
+    peers: Rc<[Peer]>,
+    messages: Rc<Messages>,
+    request: Outgoing,
+}
+
+impl Caller for Sender {
+    async fn call(&mut self, number: u64) -> Result<Done, CallError> {
+        let peer = &self.peers[self.messages.compose(number, &mut self.request)];
+        peer.call(&self.request).await?;
+        Ok(Done { messages: 1, body_bytes: self.messages.body_bytes as u64 })
+    }
+}
+
+/// A [`SendMessage`] whose changing text sits in buffers that are used again.
+struct Outgoing {
+    message: SendMessage,
+    properties: String,
+    broker_name: String,
+    scratch: String,
+}
+
+impl Outgoing {
+    fn new(target: &Target) -> Self {
+        Self::from(SendMessage {
+            producer_group: GROUP,
+            topic: target.topic.clone(),
+            default_topic: AUTO_CREATE_TOPIC.into(),
+            default_queue_count: 4,
+            queue_id: 0,
+            sys_flag: 0,
+            born_time_ms: 0,
+            flag: 0,
+            properties: None,
+            reconsume_count: Some(0),
+            unit_mode: false,
+            reconsume_count_max: None,
+            batch: false,
+            body: Bytes::new(),
+        })
+    }
+}
+
+impl From<SendMessage> for Outgoing {
+    fn from(mut message: SendMessage) -> Self {
+        let properties = message.properties.take().unwrap_or_default().into();
+        Self { message, properties, broker_name: String::new(), scratch: String::new() }
+    }
+}
+
+impl Payload for Outgoing {
+    fn from_frame(frame: &Frame) -> Result<Self, FieldError> {
+        SendMessage::from_frame(frame).map(Self::from)
+    }
+
+    #[inline]
+    fn write_fields(&self, out: &mut impl FieldSink) {
+        self.message.write_fields(out);
+        out.field("i", &self.properties);
+        out.field("n", &self.broker_name);
+    }
+
+    fn body(&self) -> Option<&Bytes> {
+        self.message.body()
+    }
+}
+
+impl Request for Outgoing {
+    const CODES: &'static [RequestCode] = SendMessage::CODES;
+    /// Only `SUCCESS` is one. "Stored, but the flush timed out" counts as refused.
+    type Reply = ();
+}
+
+fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO).as_millis() as i64
+}
+
+fn property(text: &str) -> Result<(String, String), &'static str> {
+    (text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())))
+        .filter(|(name, value)| {
+            !name.is_empty() && !value.is_empty() && !text.contains(['\x01', '\x02'])
+        })
+        .ok_or("expected NAME=VALUE, with neither empty and without the bytes 1 and 2")
+}

@@ -1,0 +1,4 @@
+//! Tools for any server that speaks Apache RocketMQ's remoting protocol. They share no code with
+//! kerolox's name server or broker.
+
+pub mod bench;
