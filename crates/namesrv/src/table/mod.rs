@@ -1,5 +1,8 @@
 //! Which brokers are alive and which topics they have. No I/O and no clock: callers pass the time.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
