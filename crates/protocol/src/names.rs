@@ -8,6 +8,27 @@ pub const AUTO_CREATE_TOPIC: &str = "TBW102";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 /// Followed by a group's name: the topic of the messages that the group gave up on.
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+/// Where clients send message traces.
+pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+/// Where a transaction's message goes when its producer never decides.
+pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+/// After a cluster's name: the topic that replies are sent to.
+pub const REPLY_SUFFIX: &str = "_REPLY_TOPIC";
+
+/// Whether only a broker may write to `topic`.
+pub fn is_closed_to_producers(topic: &str) -> bool {
+    matches!(
+        topic,
+        UNDECIDED_TOPIC
+            | "SCHEDULE_TOPIC_XXXX"
+            | "RMQ_SYS_TRANS_HALF_TOPIC"
+            | "RMQ_SYS_TRANS_OP_HALF_TOPIC"
+            | "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC"
+            | "RMQ_SYS_ROCKSDB_TRANS_OP_HALF_TOPIC"
+            | "SELF_TEST_TOPIC"
+            | "OFFSET_MOVED_EVENT"
+    )
+}
 
 /// A name that RocketMQ does not allow.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -17,6 +17,36 @@ pub const CLUSTER: &str = "CLUSTER";
 pub const REGION: &str = "MSG_REGION";
 /// Whether clients record a trace of the message.
 pub const TRACE_ON: &str = "TRACE_ON";
+/// A delay level, counted from 1.
+pub const DELAY_LEVEL: &str = "DELAY";
+/// A delay in seconds.
+pub const DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
+/// A delay in milliseconds.
+pub const DELAY_MS: &str = "TIMER_DELAY_MS";
+/// A delivery time, in milliseconds since the Unix epoch.
+pub const DELIVER_AT_MS: &str = "TIMER_DELIVER_MS";
+/// The topic of a message that was held back.
+pub const REAL_TOPIC: &str = "REAL_TOPIC";
+/// The queue of a message that was held back.
+pub const REAL_QUEUE_ID: &str = "REAL_QID";
+/// A queue that overrides the one in the send's header.
+pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
+/// The topic that a retried message was first sent to.
+pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+/// The offset id that a retried message first had.
+pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+/// `true` on the message of a transaction.
+pub const TRANSACTIONAL: &str = "TRAN_MSG";
+/// The producer group that decides a transaction.
+pub const PRODUCER_GROUP: &str = "PGROUP";
+/// Seconds before a transaction is first checked.
+pub const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+/// How often a transaction has been checked.
+pub const TRANSACTION_CHECKS: &str = "TRANSACTION_CHECK_TIMES";
+/// The client id that a reply goes to.
+pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
+/// When the broker passed a reply on.
+pub const PUSH_REPLY_TIME: &str = "PUSH_REPLY_TIME";
 
 /// The name and value pairs. Like Java, it skips a pair with an empty name or value.
 pub fn iter(properties: &str) -> impl Iterator<Item = (&str, &str)> {

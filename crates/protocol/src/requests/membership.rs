@@ -30,6 +30,24 @@ payload! {
         "consumerGroup" => group: Text,
     }
     request [RequestCode::NOTIFY_CONSUMER_IDS_CHANGED] -> ();
+
+    /// Asks whether the broker can evaluate a filter. Java sends it for SQL92 before it starts.
+    pub struct CheckClientConfig {
+        body => config: Json<ClientConfig>,
+    }
+    request [RequestCode::CHECK_CLIENT_CONFIG] -> ();
+}
+
+/// A filter that a client is about to use.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClientConfig {
+    /// The client.
+    pub client_id: String,
+    /// Its consumer group.
+    pub group: String,
+    /// The filter.
+    pub subscription_data: SubscriptionData,
 }
 
 /// All that one client produces and consumes.

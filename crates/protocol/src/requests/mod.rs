@@ -1,9 +1,14 @@
 //! RocketMQ's requests, their replies, and the documents in their bodies.
 
+pub mod group;
+pub mod lock;
 pub mod membership;
 pub mod offset;
 pub mod pull;
 pub mod registry;
+pub mod reply;
+pub mod retry;
 pub mod route;
 pub mod send;
 pub mod topic;
+pub mod transaction;

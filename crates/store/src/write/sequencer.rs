@@ -229,6 +229,11 @@ impl<'a> Sequencer<'a> {
         QueueOffset(self.pending.ends[queue.0 as usize])
     }
 
+    /// The number that the next queue gets.
+    pub fn next_queue(&self) -> QueueNumber {
+        QueueNumber(self.pending.ends.len() as u32)
+    }
+
     /// The physical offset that the next message gets.
     pub fn next_physical_offset(&self) -> PhysicalOffset {
         PhysicalOffset(self.pending.next_message)

@@ -1,0 +1,93 @@
+//! Answers that wait for the log.
+//!
+//! Each thread queues its own, and one task per thread sends them. That task runs after every
+//! connection that was ready in the same round, so their writes share a batch, and a finished batch
+//! wakes a thread once, however many sends it held.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use kerolox_protocol::requests::send::Sent;
+use kerolox_protocol::{Payload, Refusal};
+use kerolox_remoting::Responder;
+use kerolox_store::{Store, Ticket};
+use parking_lot::Mutex;
+use thread_local::ThreadLocal;
+use tokio::runtime::Handle;
+
+use crate::broker::{Core, write_refusal};
+
+/// What a queue keeps of its memory after a burst.
+const KEPT_ACKS: usize = 1024;
+
+#[derive(Default)]
+pub(crate) struct Acks(ThreadLocal<Arc<Mutex<Queue>>>);
+
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<(Ticket, Ack)>,
+    has_task: bool,
+}
+
+enum Ack {
+    Send(Responder<Sent>, Sent),
+    Other(Box<dyn FnOnce(Result<(), Refusal>) + Send>),
+}
+
+impl Core {
+    /// Answers a send once `ticket` is stored.
+    #[inline]
+    pub(crate) fn acknowledge_send(&self, ticket: Ticket, responder: Responder<Sent>, sent: Sent) {
+        let mut queue = self.ack_queue(responder.connection().runtime());
+        queue.waiting.push_back((ticket, Ack::Send(responder, sent)));
+    }
+
+    /// Sends a refusal at once, and a reply when all that has been sequenced so far is stored.
+    pub(crate) fn acknowledge<T: Payload>(
+        &self,
+        responder: Responder<T>,
+        answer: Result<T, Refusal>,
+    ) {
+        match answer.and_then(|reply| Ok((self.sequencer()?.ticket(), reply))) {
+            Ok((ticket, reply)) if ticket > self.store.applied() => {
+                let mut queue = self.ack_queue(responder.connection().runtime());
+                let ack = Ack::Other(Box::new(|stored| responder.reply(stored.map(|()| reply))));
+                queue.waiting.push_back((ticket, ack));
+            }
+            answer => responder.reply(answer.map(|(_, reply)| reply)),
+        }
+    }
+
+    #[inline]
+    fn ack_queue(&self, runtime: &Handle) -> parking_lot::MutexGuard<'_, Queue> {
+        let shared = self.acks.0.get_or_default();
+        let mut queue = shared.lock();
+        if !std::mem::replace(&mut queue.has_task, true) {
+            runtime.spawn(send_acks(shared.clone(), self.store.clone()));
+        }
+        queue
+    }
+}
+
+async fn send_acks(queue: Arc<Mutex<Queue>>, store: Store) {
+    while let Some(ticket) = first_ticket(&queue) {
+        let stored = store.wait(ticket).await.map_err(write_refusal);
+        let through = if stored.is_ok() { store.applied() } else { ticket };
+        let next = || queue.lock().waiting.pop_front_if(|(ticket, _)| *ticket <= through);
+        while let Some((_, ack)) = next() {
+            match ack {
+                Ack::Send(responder, sent) => responder.reply(stored.clone().map(|()| sent)),
+                Ack::Other(answer) => answer(stored.clone()),
+            }
+        }
+    }
+}
+
+fn first_ticket(queue: &Mutex<Queue>) -> Option<Ticket> {
+    let mut queue = queue.lock();
+    queue.has_task = !queue.waiting.is_empty();
+    if !queue.has_task {
+        queue.waiting.shrink_to(KEPT_ACKS);
+    }
+    queue.waiting.front().map(|(ticket, _)| *ticket)
+}

@@ -1,0 +1,150 @@
+//! The handle, and a broker's life from open to close.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use kerolox_protocol::requests::topic::TopicConfig;
+use kerolox_protocol::{Refusal, ResponseCode};
+use kerolox_remoting::Router;
+use kerolox_store::disk::Disk;
+use kerolox_store::{OpenError, Options, ReadError, Sequencer, Store, WriteError};
+use parking_lot::{Mutex, RwLock};
+
+use crate::acks::Acks;
+use crate::handlers::{self, Lanes};
+use crate::state::{Applied, Applier, Catalog, Locks, Members, Offsets};
+use crate::{BrokerConfig, StoreHost, clock};
+
+/// A running broker. Clones are the same broker; [`close`](Self::close) stops it.
+#[derive(Clone)]
+pub struct Broker {
+    core: Arc<Core>,
+    clock: Arc<clock::Thread>,
+}
+
+/// All that handlers share.
+///
+/// The tables here include changes that are still on their way to the disk, so that the next request
+/// is decided against them. Take one of their locks before the sequencer, never after it, and hold
+/// none while waiting for the store.
+pub(crate) struct Core {
+    pub(crate) config: BrokerConfig,
+    pub(crate) store: Store,
+    pub(crate) applied: Arc<Applied>,
+    pub(crate) catalog: RwLock<Catalog>,
+    pub(crate) offsets: Mutex<Offsets>,
+    pub(crate) locks: Mutex<Locks>,
+    pub(crate) members: RwLock<Members>,
+    pub(crate) lanes: Lanes,
+    pub(crate) acks: Acks,
+}
+
+impl Broker {
+    /// Opens or creates the broker's data in `dir`.
+    pub fn open(
+        dir: impl AsRef<Path>,
+        options: Options,
+        config: BrokerConfig,
+    ) -> Result<Self, OpenError> {
+        Self::start(config, |applier| Store::open(dir, options, applier))
+    }
+
+    /// Like [`open`](Self::open), on any [`Disk`].
+    pub fn open_on(
+        disk: Arc<dyn Disk>,
+        options: Options,
+        config: BrokerConfig,
+    ) -> Result<Self, OpenError> {
+        Self::start(config, |applier| Store::open_on(disk, options, applier))
+    }
+
+    fn start(
+        mut config: BrokerConfig,
+        open: impl FnOnce(Applier) -> Result<Store, OpenError>,
+    ) -> Result<Self, OpenError> {
+        config.body_bytes_max = config.body_bytes_max.min(BrokerConfig::BODY_BYTES_LIMIT);
+        let applied = Arc::new(Applied::new(config.permission));
+        let store = open(Applier::new(applied.clone()))?;
+        let ledger = applied.ledger.lock();
+        let (catalog, offsets, locks) =
+            (ledger.catalog.clone(), Offsets::from(&*ledger), Locks::from(&*ledger));
+        drop(ledger);
+        let core = Arc::new(Core {
+            config,
+            store,
+            applied,
+            catalog: catalog.into(),
+            offsets: offsets.into(),
+            locks: locks.into(),
+            members: RwLock::default(),
+            lanes: Lanes::default(),
+            acks: Acks::default(),
+        });
+        core.create_built_ins().map_err(|refusal| OpenError::State(refusal.remark.into()))?;
+        Ok(Self { clock: Arc::new(clock::Thread::start(core.clone())?), core })
+    }
+
+    /// The handlers for one listener.
+    pub fn router(&self, store_host: StoreHost) -> Router {
+        handlers::router(&self.core, store_host)
+    }
+
+    /// Its settings.
+    pub fn config(&self) -> &BrokerConfig {
+        &self.core.config
+    }
+
+    /// Every topic, as a name server should know it.
+    pub fn topics(&self) -> Vec<TopicConfig> {
+        self.core.applied.topics()
+    }
+
+    /// Calls `watcher` with every topic now, and with each change before that is acknowledged. It must
+    /// neither block nor call the broker. A deleted topic is not reported: tools tell the name servers.
+    pub fn watch_topics(&self, watcher: impl Fn(&[TopicConfig]) + Send + 'static) {
+        self.core.applied.watch_topics(Box::new(watcher));
+    }
+
+    /// Answers held pulls and holds no more. Call it before closing connections: most clients wait
+    /// 30 s for a pull whose connection has gone.
+    pub fn drain(&self) {
+        self.core.applied.arrivals.close();
+    }
+
+    /// Writes the last offsets and closes the store. It blocks. An error is the failure that stopped writes.
+    pub fn close(&self) -> Result<(), WriteError> {
+        self.drain();
+        self.clock.stop();
+        self.core.store.close()
+    }
+}
+
+impl Core {
+    pub(crate) fn sequencer(&self) -> Result<Sequencer<'_>, Refusal> {
+        self.store.sequencer().map_err(write_refusal)
+    }
+
+    /// Waits until all that has been sequenced is stored. Only for threads that may block.
+    pub(crate) fn settle(&self) -> Result<(), Refusal> {
+        let ticket = self.sequencer()?.ticket();
+        self.store.wait_blocking(ticket).map_err(write_refusal)
+    }
+}
+
+/// Codes that stock clients raise, instead of Apache RocketMQ's, which look like success.
+pub(crate) fn write_refusal(error: WriteError) -> Refusal {
+    let code = match error {
+        WriteError::OutcomeUnknown(_) => ResponseCode::SYSTEM_ERROR,
+        _ => ResponseCode::SERVICE_NOT_AVAILABLE,
+    };
+    Refusal::new(code, error.to_string())
+}
+
+pub(crate) fn read_refusal(error: ReadError) -> Refusal {
+    tracing::error!("cannot read from the store: {error}");
+    Refusal::new(ResponseCode::SYSTEM_ERROR, format!("cannot read from the store: {error}"))
+}
+
+pub(crate) fn invalid(remark: impl Into<String>) -> Refusal {
+    Refusal::new(ResponseCode::INVALID_PARAMETER, remark)
+}

@@ -1,0 +1,54 @@
+//! Which messages a subscription takes.
+
+mod tags;
+
+use std::sync::Arc;
+
+use kerolox_protocol::{Refusal, ResponseCode};
+use kerolox_store::TagHash;
+use tags::Tags;
+
+/// A parsed expression. Clones are cheap.
+#[derive(Clone)]
+pub(crate) enum Filter {
+    All,
+    Tags(Arc<Tags>),
+}
+
+/// Whether an expression type stands for tags, as an absent one does.
+pub(crate) fn is_tag_type(expression_type: &str) -> bool {
+    matches!(expression_type, "" | "TAG")
+}
+
+impl Filter {
+    pub(crate) fn parse(expression_type: &str, expression: &str) -> Result<Self, Refusal> {
+        let parsed = match expression_type {
+            _ if !is_tag_type(expression_type) => Err("its type is unknown".to_owned()),
+            _ if matches!(expression.trim(), "" | "*") => Ok(Self::All),
+            _ => Tags::parse(expression).map(|tags| Self::Tags(Arc::new(tags))),
+        };
+        parsed.map_err(|problem| {
+            let [kind, text] = [expression_type, expression]
+                .map(|text| text.chars().take(200).collect::<String>());
+            Refusal::new(
+                ResponseCode::SUBSCRIPTION_PARSE_FAILED,
+                format!("bad {kind:?} filter {text:?}: {problem}"),
+            )
+        })
+    }
+
+    /// If only messages with these tags can match, the others need not be read.
+    pub(crate) fn tag_hashes(&self) -> Option<&[TagHash]> {
+        match self {
+            Self::Tags(tags) => Some(tags.hashes()),
+            Self::All => None,
+        }
+    }
+
+    pub(crate) fn matches(&self, properties: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Tags(tags) => tags.matches(properties),
+        }
+    }
+}

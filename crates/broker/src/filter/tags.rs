@@ -1,0 +1,38 @@
+//! Tag expressions: `paid || shipped`.
+
+use kerolox_protocol::message::properties;
+use kerolox_store::TagHash;
+
+const TAGS_MAX: usize = 1024;
+
+pub(crate) struct Tags {
+    names: Vec<Box<str>>,
+    hashes: Vec<TagHash>,
+}
+
+impl Tags {
+    pub(super) fn parse(expression: &str) -> Result<Self, String> {
+        // Java's `trim`, which the client applies to the same expression.
+        let tags = expression
+            .split("||")
+            .map(|tag| tag.trim_matches(|c| c <= ' '))
+            .filter(|tag| !tag.is_empty());
+        let names: Vec<Box<str>> = tags.take(TAGS_MAX + 1).map(Box::from).collect();
+        match names.len() {
+            0 => Err("it names no tag".into()),
+            1..=TAGS_MAX => {
+                Ok(Self { hashes: names.iter().map(|tag| TagHash::of(tag)).collect(), names })
+            }
+            _ => Err(format!("it names more than {TAGS_MAX} tags")),
+        }
+    }
+
+    pub(super) fn hashes(&self) -> &[TagHash] {
+        &self.hashes
+    }
+
+    pub(super) fn matches(&self, properties: &str) -> bool {
+        properties::get(properties, properties::TAGS)
+            .is_some_and(|tag| self.names.iter().any(|name| **name == *tag))
+    }
+}

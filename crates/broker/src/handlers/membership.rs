@@ -1,0 +1,205 @@
+//! Heartbeats, and telling a group's members when it changes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use kerolox_protocol::requests::membership::{
+    CheckClientConfig, ConsumerData, ConsumerList, GetConsumerList, Heartbeat, MessageModel,
+    NotifyConsumersChanged, SubscriptionData, UnregisterClient,
+};
+use kerolox_protocol::{Json, Refusal, ResponseCode, names};
+use kerolox_remoting::{Connection, Responder};
+
+use crate::broker::{Core, invalid};
+use crate::filter::Filter;
+use crate::state::{Client, Consumer, Members, Subscription};
+
+const CLIENT_ID_BYTES_MAX: usize = 1024;
+
+pub(super) fn heartbeat(core: &Arc<Core>, request: Heartbeat, responder: Responder<()>) {
+    match join(core, request, responder.connection()) {
+        // The client may look its retry topic up as soon as it has the answer. If the store takes no
+        // writes, consumers must still be able to join.
+        Ok(()) if core.store.sequencer().is_ok() => core.acknowledge(responder, Ok(())),
+        answer => responder.reply(answer),
+    }
+}
+
+fn join(core: &Core, request: Heartbeat, from: &Connection) -> Result<(), Refusal> {
+    let data = request.client.parse()?;
+    check_client_id(&data.client_id)?;
+    let client =
+        Arc::new(Client { id: data.client_id, connection: from.clone(), heard_at: Instant::now() });
+    // One heartbeat serves all groups of a client, so one that is refused must not take the others down.
+    // Its pulls say what is wrong.
+    let consumers: Vec<_> = data
+        .consumer_data_set
+        .into_iter()
+        .filter_map(|data| consumer(core, &client, data).ok())
+        .collect();
+
+    let mut members = core.members.write();
+    // Checked under the lock, which `disconnected` takes after the connection is marked closed.
+    if from.is_closed() {
+        return Ok(());
+    }
+    for producer in data.producer_data_set {
+        members.join_producers(producer.group_name, client.clone());
+    }
+    let mut changed = Vec::new();
+    for consumer in consumers {
+        let group = consumer.data.group_name.clone();
+        let known = members
+            .consumer(&group, from.id())
+            .is_some_and(|before| before.subscribes_like(&consumer));
+        if !known {
+            warn_of_conflicts(&members, &consumer);
+            changed.push(group);
+        }
+        members.join_consumers(consumer);
+    }
+    drop(members);
+    changed.iter().for_each(|group| core.notify_members(group));
+    Ok(())
+}
+
+pub(super) fn check_client_id(id: &str) -> Result<(), Refusal> {
+    match id.len() {
+        1..=CLIENT_ID_BYTES_MAX => Ok(()),
+        bytes => {
+            Err(invalid(format!("a client id takes 1 to {CLIENT_ID_BYTES_MAX} bytes, not {bytes}")))
+        }
+    }
+}
+
+fn consumer(
+    core: &Core,
+    client: &Arc<Client>,
+    mut data: ConsumerData,
+) -> Result<Consumer, Refusal> {
+    core.retry_topic(&core.group(&data.group_name)?.config)?;
+    let subscribe = |data: SubscriptionData| {
+        (
+            data.topic.clone(),
+            Subscription { filter: Filter::parse(&data.expression_type, &data.sub_string), data },
+        )
+    };
+    let subscriptions =
+        std::mem::take(&mut data.subscription_data_set).into_iter().map(subscribe).collect();
+    Ok(Consumer { client: client.clone(), data, subscriptions })
+}
+
+/// The two mistakes with which a group loses messages, and which no broker can make up for.
+fn warn_of_conflicts(members: &Members, new: &Consumer) {
+    let group = &new.data.group_name;
+    let name =
+        |it: &Consumer| format!("{:?} at {}", it.client.id, it.client.connection.peer_address());
+    let others = || {
+        members
+            .consumers(group)
+            .filter(|other| other.client.connection.id() != new.client.connection.id())
+    };
+    if new.data.message_model == MessageModel::Broadcasting {
+        return;
+    }
+    if let Some(twin) = others().find(|other| other.client.id == new.client.id) {
+        tracing::warn!(
+            "two connections in the consumer group {group:?} have one client id: {} and {}. If they are different \
+             processes, both read the same queues and nobody reads the others; give each its own instance name",
+            name(new),
+            name(twin),
+        );
+    }
+    if let Some(other) = others().find(|other| !other.subscribes_like(new)) {
+        let [ours, theirs] = [new, other].map(|it| {
+            it.expressions()
+                .filter(|(topic, _)| !topic.starts_with(names::RETRY_PREFIX))
+                .take(20)
+                .collect::<Vec<_>>()
+        });
+        tracing::warn!(
+            "members of the consumer group {group:?} subscribe differently: {} to {ours:?}, but {} to {theirs:?}. Each \
+             queue has one reader, so what only the other wants from it is skipped; give each subscription its own group",
+            name(new),
+            name(other),
+        );
+    }
+}
+
+pub(super) fn unregister(
+    core: &Core,
+    request: UnregisterClient,
+    from: &Connection,
+) -> Result<(), Refusal> {
+    if let Some(group) = &request.producer_group {
+        core.members.write().leave_producers(group, from.id());
+    }
+    if let Some(group) = request
+        .consumer_group
+        .filter(|group| core.members.write().leave_consumers(group, from.id()))
+    {
+        core.notify_members(&group);
+    }
+    Ok(())
+}
+
+pub(super) fn disconnected(core: &Core, connection: &Connection) {
+    let changed = core.members.write().leave_all(connection.id());
+    changed.iter().for_each(|group| core.notify_members(group));
+}
+
+pub(super) fn consumer_list(
+    core: &Core,
+    request: GetConsumerList,
+    _: &Connection,
+) -> Result<Json<ConsumerList>, Refusal> {
+    // Once each, even while an old connection of a client is still open.
+    let ids: BTreeSet<String> =
+        core.members.read().consumers(&request.group).map(|it| it.client.id.clone()).collect();
+    if ids.is_empty() {
+        names::check_group(&request.group)?;
+        return Err(Refusal::new(
+            ResponseCode::SYSTEM_ERROR,
+            format!("the consumer group {:?} has no members", request.group),
+        ));
+    }
+    Ok(Json::new(&ConsumerList { consumer_id_list: ids.into_iter().collect() }))
+}
+
+pub(super) fn check_client_config(
+    _: &Core,
+    request: CheckClientConfig,
+    _: &Connection,
+) -> Result<(), Refusal> {
+    let subscription = request.config.parse()?.subscription_data;
+    Filter::parse(&subscription.expression_type, &subscription.sub_string).map(drop)
+}
+
+impl Core {
+    pub(crate) fn expire_members(&self) {
+        let changed = self.members.write().expire(Instant::now());
+        changed.iter().for_each(|group| self.notify_members(group));
+    }
+
+    /// A member that misses this rebalances within 20 s anyway.
+    fn notify_members(&self, group: &str) {
+        if self
+            .catalog
+            .read()
+            .group(group)
+            .is_some_and(|group| !group.config.notify_consumer_ids_changed_enable)
+        {
+            return;
+        }
+        let members = self.members.read();
+        for member in members
+            .consumers(group)
+            .filter(|member| member.data.message_model != MessageModel::Broadcasting)
+        {
+            let (peer, notice) =
+                (member.client.connection.peer(), NotifyConsumersChanged { group: group.into() });
+            member.client.connection.runtime().spawn(async move { peer.oneway(&notice).await });
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Pulls. One is answered from memory on its I/O thread if it can be, else from the disk lane. At the
+//! end of its queue it is held until a message arrives.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_protocol::message::QueueOffset;
+use kerolox_protocol::requests::membership::MessageModel;
+use kerolox_protocol::requests::pull::{PullMessage, Pulled, pull_flag};
+use kerolox_protocol::requests::topic::perm;
+use kerolox_protocol::{Refusal, ResponseCode};
+use kerolox_remoting::{Connection, Responder};
+use kerolox_store::{Blocking, Limits, QueueNumber, ReadError};
+use tokio::time::{Instant, timeout_at};
+
+use crate::broker::{Core, invalid, read_refusal};
+use crate::filter::{Filter, is_tag_type};
+use crate::state::Group;
+
+const MESSAGES_MAX: u32 = 1024;
+const BYTES_MAX: usize = 256 << 10;
+/// How many messages a filtered pull looks at before it reports its progress.
+const EXAMINED_MAX: u32 = 16_384;
+/// Stock clients ask for 15 or 20 s. This stays below the time at which an idle connection closes.
+const HOLD_MAX: Duration = Duration::from_secs(60);
+
+/// A checked pull. It keeps nothing of its frame, which would pin a read buffer while it is held.
+struct Pull {
+    group: Arc<Group>,
+    queue: QueueNumber,
+    offset: i64,
+    limits: Limits,
+    filter: Filter,
+    hold_until: Option<Instant>,
+}
+
+pub(super) fn pull(core: &Arc<Core>, request: PullMessage, responder: Responder<Pulled>) {
+    match Pull::check(core, &request, responder.connection()) {
+        Ok(pull) => pull.run(core, Blocking::No, responder),
+        Err(refusal) => responder.reply(Err(refusal)),
+    }
+}
+
+impl Pull {
+    fn check(core: &Core, request: &PullMessage, from: &Connection) -> Result<Self, Refusal> {
+        let denied = |remark: String| Err(Refusal::new(ResponseCode::NO_PERMISSION, remark));
+        if core.applied.permission() & perm::READ == 0 {
+            return denied("this broker serves no reads".into());
+        }
+        let group = core.group(&request.group)?;
+        if !group.config.consume_enable {
+            return denied(format!("the consumer group {:?} is switched off", request.group));
+        }
+        let queue = {
+            let catalog = core.catalog.read();
+            let topic = catalog.existing_topic(&request.topic)?;
+            if topic.config.perm & perm::READ == 0 {
+                return denied(format!("the topic {:?} may not be read", request.topic));
+            }
+            topic.queue_below(request.queue_id, topic.config.read_queue_nums)?
+        };
+        if request.messages_max < 1 {
+            return Err(invalid(format!(
+                "maxMsgNums is {}, and must be at least 1",
+                request.messages_max
+            )));
+        }
+        let filter = filter(core, request, &group, from)?;
+        if request.sys_flag & pull_flag::COMMIT_OFFSET != 0 {
+            // An offset outside the queue is left out; the reply corrects its consumer.
+            _ = core.commit_offset(&request.group, queue, request.commit_offset);
+        }
+        let hold =
+            u64::try_from(request.hold_ms).ok().filter(|_| request.sys_flag & pull_flag::HOLD != 0);
+        Ok(Self {
+            group,
+            queue,
+            offset: request.queue_offset,
+            limits: Limits {
+                messages: MESSAGES_MAX.min(request.messages_max as u32),
+                bytes: BYTES_MAX,
+                entries: EXAMINED_MAX,
+            },
+            filter,
+            hold_until: hold.map(|ms| Instant::now() + Duration::from_millis(ms).min(HOLD_MAX)),
+        })
+    }
+
+    fn run(self, core: &Arc<Core>, blocking: Blocking, responder: Responder<Pulled>) {
+        match self.read(core, blocking) {
+            Ok(pulled) => {
+                match self.hold_until.filter(|_| pulled.status == ResponseCode::PULL_NOT_FOUND) {
+                    Some(until) => self.hold(core.clone(), until, responder),
+                    None => responder.reply(Ok(pulled)),
+                }
+            }
+            Err(ReadError::WouldBlock) if blocking == Blocking::No => {
+                let shared = core.clone();
+                core.lanes
+                    .disk
+                    .run(responder, move |responder| self.run(&shared, Blocking::Yes, responder));
+            }
+            Err(error) => responder.reply(Err(read_refusal(error))),
+        }
+    }
+
+    fn hold(mut self, core: Arc<Core>, until: Instant, responder: Responder<Pulled>) {
+        let Some(responder) = responder.move_to(&core.lanes.pulls) else { return };
+        responder.spawn(move |responder| async move {
+            let Some(arrival) = core.applied.arrivals.next(self.queue) else {
+                // An error makes clients pause, where "nothing yet" would bring the next pull at once.
+                return responder.reply(Err(Refusal::new(
+                    ResponseCode::SERVICE_NOT_AVAILABLE,
+                    "the broker is stopping",
+                )));
+            };
+            let arrived = core.store.bounds(self.queue).max.0 as i64 != self.offset;
+            if !arrived && timeout_at(until, arrival).await.is_err() {
+                self.hold_until = None;
+            }
+            if let Some(responder) = responder.wait_for_room().await {
+                self.run(&core, Blocking::No, responder);
+            }
+        });
+    }
+
+    fn read(&self, core: &Core, blocking: Blocking) -> Result<Pulled, ReadError> {
+        let mut records = Vec::new();
+        let reset = core.offsets.lock().take_reset(&self.group.config.group_name, self.queue);
+        let (status, next, bounds) = match (reset, u64::try_from(self.offset)) {
+            (None, Ok(from)) => {
+                let test = |properties: &str| self.filter.matches(properties);
+                let filter = kerolox_store::Filter {
+                    tags: self.filter.tag_hashes(),
+                    properties: if matches!(self.filter, Filter::All) { None } else { Some(&test) },
+                };
+                let found = core.store.read(
+                    self.queue,
+                    QueueOffset(from),
+                    self.limits,
+                    filter,
+                    blocking,
+                    &mut records,
+                )?;
+                let status = if found.count > 0 {
+                    ResponseCode::SUCCESS
+                } else if !(found.bounds.min.0..=found.bounds.max.0).contains(&from) {
+                    ResponseCode::PULL_OFFSET_MOVED
+                } else if found.next.0 == from {
+                    ResponseCode::PULL_NOT_FOUND
+                } else {
+                    ResponseCode::PULL_RETRY_IMMEDIATELY
+                };
+                (status, found.next.0, found.bounds)
+            }
+            _ => {
+                let bounds = core.store.bounds(self.queue);
+                (ResponseCode::PULL_OFFSET_MOVED, reset.unwrap_or(bounds.min.0), bounds)
+            }
+        };
+        Ok(Pulled {
+            next_offset: next as i64,
+            min_offset: bounds.min.0 as i64,
+            max_offset: bounds.max.0 as i64,
+            suggested_broker_id: 0,
+            records: records.into(),
+            status,
+        })
+    }
+}
+
+/// The pull's own expression, or else the one from its sender's heartbeat.
+fn filter(
+    core: &Core,
+    request: &PullMessage,
+    group: &Group,
+    from: &Connection,
+) -> Result<Filter, Refusal> {
+    let expression_type = request.expression_type.as_deref().unwrap_or_default();
+    if request.sys_flag & pull_flag::SUBSCRIPTION != 0 {
+        return Filter::parse(expression_type, request.expression.as_deref().unwrap_or_default());
+    }
+    let members = core.members.read();
+    let sender = members.consumer(&request.group, from.id());
+    if sender.is_some_and(|it| it.data.message_model == MessageModel::Broadcasting)
+        && !group.config.consume_broadcast_enable
+    {
+        let remark = format!("the consumer group {:?} may not broadcast", request.group);
+        return Err(Refusal::new(ResponseCode::NO_PERMISSION, remark));
+    }
+    let subscription = sender.and_then(|sender| sender.subscriptions.get(&*request.topic));
+    if let Some(current) =
+        subscription.filter(|it| it.data.sub_version >= request.subscription_version)
+    {
+        return current.filter.clone();
+    }
+    // The heartbeat may be 30 s away, and Java filters by tag again itself. Go sends no version, and
+    // claims tags even for SQL92, so it has to wait.
+    if is_tag_type(expression_type) && request.subscription_version > 0 {
+        return Ok(Filter::All);
+    }
+    let (code, problem) = match subscription {
+        Some(_) => (ResponseCode::SUBSCRIPTION_NOT_LATEST, "its latest subscription"),
+        None => (ResponseCode::SUBSCRIPTION_NOT_EXIST, "a subscription"),
+    };
+    Err(Refusal::new(
+        code,
+        format!(
+            "no heartbeat on this connection has brought {problem} of {:?} to {:?}",
+            request.group, request.topic
+        ),
+    ))
+}

@@ -1,0 +1,102 @@
+//! Ending a transaction. The first decision wins, and a commit's copy and its mark are one write.
+
+use std::sync::Arc;
+
+use kerolox_protocol::message::{Record, properties, sys_flag};
+use kerolox_protocol::requests::transaction::EndTransaction;
+use kerolox_protocol::{Refusal, ResponseCode};
+use kerolox_remoting::Responder;
+use kerolox_store::{Blocking, QueueNumber, ReadError, Sequencer};
+
+use crate::broker::{Core, invalid, read_refusal};
+use crate::placement::{HALF_QUEUE, Placement};
+use crate::state::Event;
+
+pub(super) fn end_transaction(core: &Arc<Core>, request: EndTransaction, responder: Responder<()>) {
+    end(core, request, Blocking::No, responder);
+}
+
+fn end(core: &Arc<Core>, request: EndTransaction, blocking: Blocking, responder: Responder<()>) {
+    match core.message(request.physical_offset, blocking, &mut Vec::new()) {
+        Err(ReadError::WouldBlock) if blocking == Blocking::No => {
+            let shared = core.clone();
+            core.lanes
+                .disk
+                .run(responder, move |responder| end(&shared, request, Blocking::Yes, responder));
+        }
+        found => core.acknowledge(
+            responder,
+            found.map_err(read_refusal).and_then(|found| settle(core, &request, found)),
+        ),
+    }
+}
+
+fn settle(
+    core: &Core,
+    request: &EndTransaction,
+    found: Option<(Record, QueueNumber)>,
+) -> Result<(), Refusal> {
+    let refused = |problem: &str| {
+        Refusal::new(
+            ResponseCode::SYSTEM_ERROR,
+            format!("the transaction at offset {}: {problem}", request.physical_offset),
+        )
+    };
+    let (half, _) = found
+        .filter(|(_, queue)| *queue == HALF_QUEUE)
+        .ok_or_else(|| refused("there is no half message"))?;
+    if properties::get(half.properties, properties::PRODUCER_GROUP) != Some(&request.producer_group)
+    {
+        return Err(refused("it belongs to another producer group"));
+    }
+    if half.queue_offset.0 as i64 != request.queue_offset {
+        return Err(refused("tranStateTableOffset is not its queue offset"));
+    }
+    let first = match request.decision {
+        0 => return Ok(()),
+        sys_flag::TRANSACTION_COMMIT => commit(core, half)?,
+        sys_flag::TRANSACTION_ROLLBACK => core.decide(half.physical_offset.0, |_| {})?,
+        other => {
+            return Err(invalid(format!("commitOrRollback is {other}, and must be 0, 8 or 12")));
+        }
+    };
+    if first {
+        Ok(())
+    } else {
+        Err(Refusal::new(ResponseCode::ILLEGAL_OPERATION, refused("it is decided already").remark))
+    }
+}
+
+fn commit(core: &Core, half: Record) -> Result<bool, Refusal> {
+    let mut text = half.properties.to_owned();
+    let copy = core.destination(&half).map(|(queue_id, queue)| {
+        let sys_flag = half.sys_flag & !sys_flag::TRANSACTION_MASK | sys_flag::TRANSACTION_COMMIT;
+        let copy = Record { queue_id, sys_flag, prepared_offset: half.physical_offset, ..half };
+        Placement::by_delay(queue, half.properties, &core.config)?.prepare(copy, &mut text)
+    });
+    let copy = copy.transpose()?;
+    core.decide(half.physical_offset.0, |sequencer| {
+        copy.iter().for_each(|copy| _ = copy.append(sequencer))
+    })
+}
+
+impl Core {
+    /// Ends the transaction at `offset` together with what `write` appends. False if it had ended already.
+    pub(crate) fn decide(
+        &self,
+        offset: u64,
+        write: impl FnOnce(&mut Sequencer),
+    ) -> Result<bool, Refusal> {
+        let mut ledger = self.applied.ledger.lock();
+        let Some(transaction) = ledger.transactions.get_mut(&offset).filter(|it| !it.deciding)
+        else {
+            return Ok(false);
+        };
+        let mut sequencer = self.sequencer()?;
+        transaction.deciding = true;
+        drop(ledger);
+        write(&mut sequencer);
+        Event::Decided { offset }.append(&mut sequencer);
+        Ok(true)
+    }
+}

@@ -1,0 +1,22 @@
+//! What RocketMQ's requests mean to a broker.
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `handlers` | One module per family of requests, and the table that routes them |
+//! | `state` | What the broker knows, and the events that keep it in the store's log |
+//! | `filter` | Which messages a subscription takes |
+//! | `clock` | The thread for what happens by itself: timers, transaction checks, expiry |
+//! | `registration` | Keeps the broker in the routes of name servers in other processes |
+
+mod acks;
+mod broker;
+mod clock;
+mod config;
+mod filter;
+mod handlers;
+mod placement;
+pub mod registration;
+mod state;
+
+pub use broker::Broker;
+pub use config::{BrokerConfig, StoreHost};

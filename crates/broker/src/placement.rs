@@ -1,0 +1,170 @@
+//! Where a message goes: into its queue, or out of sight until a time or a decision.
+
+use std::time::Duration;
+
+use kerolox_protocol::message::{PROPERTIES_BYTES_MAX, PhysicalOffset, Record, properties};
+use kerolox_protocol::{Refusal, ResponseCode};
+use kerolox_store::{Blocking, Prepared, QueueNumber, ReadError, Sequencer, Stamp};
+
+use crate::BrokerConfig;
+use crate::broker::Core;
+use crate::clock::{later, now_ms};
+use crate::state::Event;
+
+/// Holds messages until they are due. Their records name their real topic and queue.
+pub(crate) const TIMER_QUEUE: QueueNumber = QueueNumber(0);
+/// Holds half messages, likewise.
+pub(crate) const HALF_QUEUE: QueueNumber = QueueNumber(1);
+pub(crate) const HIDDEN_QUEUES: u32 = 2;
+
+/// The properties that ask for a delay.
+pub(crate) const DELAY_PROPERTIES: [&str; 4] = [
+    properties::DELAY_LEVEL,
+    properties::DELAY_SECONDS,
+    properties::DELAY_MS,
+    properties::DELIVER_AT_MS,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Placement {
+    Queue(QueueNumber),
+    Timer { due_ms: i64 },
+    Half { check_at_ms: i64 },
+}
+
+/// A message that is ready for the sequencer.
+pub(crate) struct Placed<'a> {
+    prepared: Prepared<'a>,
+    placement: Placement,
+}
+
+impl Placement {
+    /// The place of a message for `queue`, given the delay that its properties ask for, if any.
+    pub(crate) fn by_delay(
+        queue: QueueNumber,
+        text: &str,
+        config: &BrokerConfig,
+    ) -> Result<Self, Refusal> {
+        let [level, seconds, ms, at_ms] =
+            DELAY_PROPERTIES.map(|name| (name, properties::get(text, name)));
+        let number = |(name, value): (&str, Option<&str>)| {
+            let not_a_number = |value: &str| {
+                illegal(format!(
+                    "the property {name} must be a whole number, not {:?}",
+                    value.chars().take(64).collect::<String>()
+                ))
+            };
+            value.map(|value| value.parse::<i64>().map_err(|_| not_a_number(value))).transpose()
+        };
+        if let Some(level) = number(level)?.filter(|level| *level > 0) {
+            return Ok(Self::by_level(queue, level as usize, config));
+        }
+        let now = now_ms();
+        let delay_ms = match (seconds.1, ms.1) {
+            (Some(_), _) => number(seconds)?.map(|seconds| seconds.saturating_mul(1000)),
+            (_, Some(_)) => number(ms)?,
+            _ => number(at_ms)?.map(|at_ms| at_ms.saturating_sub(now)),
+        };
+        let Some(delay) = delay_ms.filter(|ms| *ms > 0).map(|ms| Duration::from_millis(ms as u64))
+        else {
+            return Ok(Self::Queue(queue));
+        };
+        if delay > config.delay_max {
+            return Err(illegal(format!(
+                "a delay of {delay:?} is over the limit of {:?}",
+                config.delay_max
+            )));
+        }
+        Ok(Self::Timer { due_ms: later(now, delay) })
+    }
+
+    /// A level past the last counts as the last.
+    pub(crate) fn by_level(queue: QueueNumber, level: usize, config: &BrokerConfig) -> Self {
+        match config.delay_levels[..level.min(config.delay_levels.len())].last() {
+            Some(delay) => Self::Timer { due_ms: later(now_ms(), *delay) },
+            None => Self::Queue(queue),
+        }
+    }
+
+    /// Checks and checksums `record`, with `text` as its properties.
+    #[inline]
+    pub(crate) fn prepare<'a>(
+        self,
+        record: Record<'a>,
+        text: &'a mut String,
+    ) -> Result<Placed<'a>, Refusal> {
+        let hidden = !matches!(self, Self::Queue(_));
+        if hidden {
+            *text = properties::without(text, &[properties::REAL_TOPIC, properties::REAL_QUEUE_ID]);
+            properties::push(text, properties::REAL_TOPIC, record.topic);
+            properties::push(text, properties::REAL_QUEUE_ID, &record.queue_id.to_string());
+        }
+        if text.len() > PROPERTIES_BYTES_MAX {
+            let bytes = text.len();
+            return Err(illegal(format!(
+                "the properties take {bytes} bytes with the broker's own, over the limit of {PROPERTIES_BYTES_MAX}"
+            )));
+        }
+        let record = Record { properties: text, ..record };
+        Ok(Placed {
+            prepared: if hidden { Prepared::unindexed(record) } else { Prepared::new(record) },
+            placement: self,
+        })
+    }
+}
+
+impl Placed<'_> {
+    #[inline]
+    pub(crate) fn append(&self, sequencer: &mut Sequencer) -> Stamp {
+        let offset = sequencer.next_physical_offset().0;
+        let queue = match self.placement {
+            Placement::Queue(queue) => queue,
+            Placement::Timer { due_ms } => {
+                Event::TimerSet { due_ms, offset }.append(sequencer);
+                TIMER_QUEUE
+            }
+            Placement::Half { check_at_ms } => {
+                Event::Undecided { offset, check_at_ms, checks: 0 }.append(sequencer);
+                HALF_QUEUE
+            }
+        };
+        sequencer.message(queue, &self.prepared)
+    }
+}
+
+impl Core {
+    /// The message that has this physical offset, read into `buffer`, and the queue that it is in.
+    pub(crate) fn message<'a>(
+        &self,
+        offset: i64,
+        blocking: Blocking,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Option<(Record<'a>, QueueNumber)>, ReadError> {
+        let Ok(offset) = offset.try_into().map(PhysicalOffset) else { return Ok(None) };
+        buffer.clear();
+        let Some(queue) = self.store.message(offset, blocking, buffer)? else { return Ok(None) };
+        let record = Record::decode(&mut &buffer[..])
+            .map_err(|error| ReadError::Io(std::io::Error::other(error)))?;
+        Ok(Some((record, queue)))
+    }
+
+    /// The queue of a message that was held back, unless its topic has been deleted since.
+    pub(crate) fn destination(&self, record: &Record) -> Option<(u32, QueueNumber)> {
+        let catalog = self.catalog.read();
+        let queues = catalog.topic(record.topic).map_or(&[][..], |topic| &topic.queues);
+        // A topic that was deleted and made again may have fewer queues.
+        let Some(queue_id) = record.queue_id.checked_rem(queues.len() as u32) else {
+            tracing::warn!(
+                "dropped the held message {}: its topic {:?} was deleted",
+                record.physical_offset,
+                record.topic
+            );
+            return None;
+        };
+        Some((queue_id, queues[queue_id as usize]))
+    }
+}
+
+pub(crate) fn illegal(remark: impl Into<String>) -> Refusal {
+    Refusal::new(ResponseCode::MESSAGE_ILLEGAL, remark)
+}

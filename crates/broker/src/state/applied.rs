@@ -1,0 +1,104 @@
+//! The broker's end of the store: applies stored events, and tells those who wait for them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use kerolox_protocol::requests::topic::{TopicConfig, perm};
+use kerolox_store::{QueueNumber, State, StateError, Ticket};
+use parking_lot::{Condvar, Mutex};
+
+use super::Event;
+use super::arrivals::Arrivals;
+use super::ledger::Ledger;
+
+type TopicWatcher = Box<dyn Fn(&[TopicConfig]) + Send>;
+
+pub(crate) struct Applied {
+    pub(crate) ledger: Mutex<Ledger>,
+    /// Signalled when the ledger has a new first timer.
+    pub(crate) earlier_timer: Condvar,
+    pub(crate) arrivals: Arrivals,
+    permission: AtomicU32,
+    /// Locked before the ledger, so that watchers get changes in order.
+    topic_watchers: Mutex<Vec<TopicWatcher>>,
+}
+
+impl Applied {
+    pub(crate) fn new(permission: u32) -> Self {
+        Self {
+            ledger: Mutex::default(),
+            earlier_timer: Condvar::new(),
+            arrivals: Arrivals::default(),
+            permission: permission.into(),
+            topic_watchers: Mutex::default(),
+        }
+    }
+
+    /// The broker's own `perm` bits.
+    pub(crate) fn permission(&self) -> u32 {
+        self.permission.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn topics(&self) -> Vec<TopicConfig> {
+        self.ledger.lock().catalog.topics().map(|topic| self.routed(topic.config.clone())).collect()
+    }
+
+    pub(crate) fn watch_topics(&self, watcher: TopicWatcher) {
+        let mut watchers = self.topic_watchers.lock();
+        watcher(&self.topics());
+        watchers.push(watcher);
+    }
+
+    fn routed(&self, config: TopicConfig) -> TopicConfig {
+        TopicConfig { perm: config.perm & (self.permission() | perm::INHERIT), ..config }
+    }
+}
+
+pub(crate) struct Applier {
+    applied: Arc<Applied>,
+    /// In the batch that is being applied.
+    changed_topics: Vec<TopicConfig>,
+}
+
+impl Applier {
+    pub(crate) fn new(applied: Arc<Applied>) -> Self {
+        Self { applied, changed_topics: Vec::new() }
+    }
+}
+
+impl State for Applier {
+    fn restore(&mut self, mut snapshot: &[u8]) -> Result<(), StateError> {
+        let mut ledger = self.applied.ledger.lock();
+        while !snapshot.is_empty() {
+            let event;
+            (event, snapshot) = postcard::take_from_bytes(snapshot)?;
+            ledger.apply(event)?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, event: &[u8]) -> Result<(), StateError> {
+        let event = postcard::from_bytes(event)?;
+        let mut ledger = self.applied.ledger.lock();
+        if matches!(event, Event::TimerSet { due_ms, .. } if ledger.timers.first().is_none_or(|first| due_ms < first.0))
+        {
+            self.applied.earlier_timer.notify_one();
+        }
+        self.changed_topics.extend(ledger.apply(event)?);
+        Ok(())
+    }
+
+    fn snapshot(&mut self) -> Vec<u8> {
+        self.applied.ledger.lock().snapshot()
+    }
+
+    fn batch_applied(&mut self, _: Ticket, grown: &[QueueNumber]) {
+        self.applied.arrivals.wake(grown);
+        if !self.changed_topics.is_empty() {
+            let watchers = self.applied.topic_watchers.lock();
+            let changed: Vec<_> =
+                self.changed_topics.drain(..).map(|config| self.applied.routed(config)).collect();
+            watchers.iter().for_each(|watcher| watcher(&changed));
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The topics and consumer groups that exist.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use kerolox_protocol::requests::group::GroupConfig;
+use kerolox_protocol::requests::topic::TopicConfig;
+use kerolox_protocol::{Body, Json, Refusal, ResponseCode, names};
+use kerolox_store::QueueNumber;
+
+use super::Event;
+use crate::broker::invalid;
+
+pub(crate) struct Topic {
+    pub(crate) config: TopicConfig,
+    /// By queue id, in ascending order. Lowering a queue count hides queues and keeps their messages.
+    pub(crate) queues: Vec<QueueNumber>,
+}
+
+pub(crate) struct Group {
+    pub(crate) config: GroupConfig,
+    /// Queues from this number on were made after the group.
+    pub(crate) first_newer_queue: QueueNumber,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Catalog {
+    topics: HashMap<Box<str>, Arc<Topic>>,
+    groups: HashMap<Box<str>, Arc<Group>>,
+}
+
+impl Topic {
+    /// The queue `id`, if it is among the first `count`.
+    #[inline]
+    pub(crate) fn queue_below(&self, id: i32, count: u32) -> Result<QueueNumber, Refusal> {
+        let queue = self.queues.get(id as usize).filter(|_| (id as u32) < count).copied();
+        queue.ok_or_else(|| {
+            invalid(format!(
+                "the topic {:?} has {count} queues, and no queue {id}",
+                self.config.topic_name
+            ))
+        })
+    }
+
+    pub(crate) fn with_event(&self, use_event: impl FnOnce(Event)) {
+        let queues = self.queues.iter().map(|queue| queue.0).collect();
+        use_event(Event::TopicSet { config: Json::new(&self.config).as_bytes(), queues });
+    }
+}
+
+impl Group {
+    pub(crate) fn with_event(&self, use_event: impl FnOnce(Event)) {
+        use_event(Event::GroupSet {
+            config: Json::new(&self.config).as_bytes(),
+            first_newer_queue: self.first_newer_queue.0,
+        });
+    }
+}
+
+impl Catalog {
+    #[inline]
+    pub(crate) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(name)
+    }
+
+    pub(crate) fn existing_topic(&self, name: &str) -> Result<&Arc<Topic>, Refusal> {
+        if let Some(topic) = self.topic(name) {
+            return Ok(topic);
+        }
+        names::check_topic(name)?;
+        Err(Refusal::new(
+            ResponseCode::TOPIC_NOT_EXIST,
+            format!("the topic {name:?} does not exist on this broker"),
+        ))
+    }
+
+    /// Any queue that the topic has had.
+    pub(crate) fn queue(&self, topic: &str, id: i32) -> Result<QueueNumber, Refusal> {
+        let topic = self.existing_topic(topic)?;
+        topic.queue_below(id, topic.queues.len() as u32)
+    }
+
+    pub(crate) fn group(&self, name: &str) -> Option<&Arc<Group>> {
+        self.groups.get(name)
+    }
+
+    pub(crate) fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
+    pub(crate) fn groups(&self) -> impl ExactSizeIterator<Item = &Arc<Group>> {
+        self.groups.values()
+    }
+
+    pub(crate) fn set_topic(&mut self, topic: Topic) -> Arc<Topic> {
+        let topic = Arc::new(topic);
+        self.topics.insert(topic.config.topic_name.as_str().into(), topic.clone());
+        topic
+    }
+
+    pub(crate) fn set_group(&mut self, group: Group) -> Arc<Group> {
+        let group = Arc::new(group);
+        self.groups.insert(group.config.group_name.as_str().into(), group.clone());
+        group
+    }
+
+    pub(crate) fn remove_topic(&mut self, name: &str) -> Option<Arc<Topic>> {
+        self.topics.remove(name)
+    }
+
+    pub(crate) fn remove_group(&mut self, name: &str) -> Option<Arc<Group>> {
+        self.groups.remove(name)
+    }
+}

@@ -1,0 +1,129 @@
+//! The sum of all stored events. Its snapshot is the shortest list of events that gives it again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+use kerolox_protocol::requests::topic::TopicConfig;
+use kerolox_protocol::{Body, Bytes, Json};
+use kerolox_store::{QueueNumber, StateError};
+use serde::de::DeserializeOwned;
+
+use super::{Catalog, Event, Group, Topic};
+
+/// A value for each group and queue.
+pub(super) type ByGroup<T> = HashMap<Box<str>, HashMap<QueueNumber, T>>;
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    pub(crate) catalog: Catalog,
+    pub(super) offsets: ByGroup<u64>,
+    pub(super) lock_owners: ByGroup<Box<str>>,
+    /// Due time and physical offset. Messages that are due together keep their order.
+    pub(crate) timers: BTreeSet<(i64, u64)>,
+    pub(crate) transactions: BTreeMap<u64, Transaction>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Transaction {
+    pub(crate) check_at_ms: i64,
+    pub(crate) checks: u32,
+    /// A decision is on its way to the log, and no other may follow. Not stored.
+    pub(crate) deciding: bool,
+}
+
+impl Ledger {
+    /// Returns the settings of the topic that `event` sets, if it does.
+    pub(super) fn apply(&mut self, event: Event) -> Result<Option<TopicConfig>, StateError> {
+        match event {
+            Event::TopicSet { config, queues } => {
+                let config: TopicConfig = parse(config)?;
+                self.catalog.set_topic(Topic {
+                    config: config.clone(),
+                    queues: queues.into_iter().map(QueueNumber).collect(),
+                });
+                return Ok(Some(config));
+            }
+            Event::TopicDeleted { topic } => {
+                if let Some(topic) = self.catalog.remove_topic(topic) {
+                    forget_queues(&mut self.offsets, &topic);
+                    forget_queues(&mut self.lock_owners, &topic);
+                }
+            }
+            Event::GroupSet { config, first_newer_queue } => {
+                self.catalog.set_group(Group {
+                    config: parse(config)?,
+                    first_newer_queue: QueueNumber(first_newer_queue),
+                });
+            }
+            Event::GroupDeleted { group, with_offsets } => {
+                self.catalog.remove_group(group);
+                if with_offsets {
+                    self.offsets.remove(group);
+                }
+            }
+            Event::OffsetCommitted { group, queue, offset } => {
+                of_group(&mut self.offsets, group).insert(QueueNumber(queue), offset);
+            }
+            Event::LockChanged { group, queue, owner: Some(owner) } => {
+                of_group(&mut self.lock_owners, group).insert(QueueNumber(queue), owner.into());
+            }
+            Event::LockChanged { group, queue, owner: None } => {
+                of_group(&mut self.lock_owners, group).remove(&QueueNumber(queue));
+            }
+            Event::TimerSet { due_ms, offset } => _ = self.timers.insert((due_ms, offset)),
+            Event::TimerFired { due_ms, offset } => _ = self.timers.remove(&(due_ms, offset)),
+            Event::Undecided { offset, check_at_ms, checks } => {
+                let transaction = self.transactions.entry(offset).or_default();
+                (transaction.check_at_ms, transaction.checks) = (check_at_ms, checks);
+            }
+            Event::Decided { offset } => _ = self.transactions.remove(&offset),
+        }
+        Ok(None)
+    }
+
+    pub(super) fn snapshot(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        let mut put = |event: Event| out = event.encode(std::mem::take(&mut out));
+        self.catalog.topics().for_each(|topic| topic.with_event(&mut put));
+        self.catalog.groups().for_each(|group| group.with_event(&mut put));
+        each(&self.offsets).for_each(|(group, queue, offset)| {
+            put(Event::OffsetCommitted { group, queue: queue.0, offset: *offset })
+        });
+        each(&self.lock_owners).for_each(|(group, queue, owner)| {
+            put(Event::LockChanged { group, queue: queue.0, owner: Some(owner) })
+        });
+        self.timers.iter().for_each(|&(due_ms, offset)| put(Event::TimerSet { due_ms, offset }));
+        for (&offset, &Transaction { check_at_ms, checks, .. }) in &self.transactions {
+            put(Event::Undecided { offset, check_at_ms, checks });
+        }
+        out
+    }
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, StateError> {
+    Ok(Json::from_bytes(Bytes::copy_from_slice(json)).parse()?)
+}
+
+/// Like the entry API, without copying the name of a group that is there.
+pub(super) fn of_group<'a, T>(
+    table: &'a mut ByGroup<T>,
+    group: &str,
+) -> &'a mut HashMap<QueueNumber, T> {
+    if !table.contains_key(group) {
+        table.insert(group.into(), HashMap::default());
+    }
+    table.get_mut(group).expect("it was just inserted")
+}
+
+pub(super) fn each<T>(table: &ByGroup<T>) -> impl Iterator<Item = (&str, QueueNumber, &T)> {
+    table.iter().flat_map(|(group, queues)| {
+        queues.iter().map(move |(queue, value)| (&**group, *queue, value))
+    })
+}
+
+pub(super) fn forget_queues<T>(table: &mut ByGroup<T>, topic: &Topic) {
+    table.retain(|_, queues| {
+        queues.retain(|queue, _| topic.queues.binary_search(queue).is_err());
+        !queues.is_empty()
+    });
+}

@@ -1,0 +1,136 @@
+//! Which connections belong to which groups.
+//!
+//! Each member keeps its own subscriptions. Apache RocketMQ keeps one set per group, so that members
+//! who disagree are served each other's filters and lose what they asked for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use kerolox_protocol::Refusal;
+use kerolox_protocol::requests::membership::{ConsumerData, SubscriptionData};
+use kerolox_remoting::{Connection, ConnectionId};
+
+use crate::filter::Filter;
+
+/// Clients send a heartbeat every 30 s.
+const SILENCE_MAX: Duration = Duration::from_secs(120);
+
+/// One client on one connection, as of its last heartbeat.
+pub(crate) struct Client {
+    pub(crate) id: String,
+    pub(crate) connection: Connection,
+    pub(crate) heard_at: Instant,
+}
+
+pub(crate) struct Consumer {
+    pub(crate) client: Arc<Client>,
+    /// What the heartbeat said, less the subscriptions.
+    pub(crate) data: ConsumerData,
+    pub(crate) subscriptions: BTreeMap<String, Subscription>,
+}
+
+pub(crate) struct Subscription {
+    pub(crate) data: SubscriptionData,
+    /// A broken expression is reported to the pulls that need it.
+    pub(crate) filter: Result<Filter, Refusal>,
+}
+
+/// The members of every group, oldest connection first.
+type Groups<T> = HashMap<String, BTreeMap<ConnectionId, T>>;
+
+#[derive(Default)]
+pub(crate) struct Members {
+    consumers: Groups<Consumer>,
+    producers: Groups<Arc<Client>>,
+    /// The groups of either kind that a connection has joined, so that its end touches no others.
+    joined: HashMap<ConnectionId, BTreeSet<String>>,
+}
+
+impl Consumer {
+    /// Versions aside, which rise with every rebalance.
+    pub(crate) fn subscribes_like(&self, other: &Self) -> bool {
+        self.expressions().eq(other.expressions())
+    }
+
+    /// Each topic and its filter.
+    pub(crate) fn expressions(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.subscriptions.iter().map(|(topic, it)| (topic.as_str(), it.data.sub_string.as_str()))
+    }
+}
+
+impl Members {
+    pub(crate) fn consumers(&self, group: &str) -> impl DoubleEndedIterator<Item = &Consumer> {
+        self.consumers.get(group).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub(crate) fn consumer(&self, group: &str, connection: ConnectionId) -> Option<&Consumer> {
+        self.consumers.get(group)?.get(&connection)
+    }
+
+    pub(crate) fn producers(&self, group: &str) -> impl Iterator<Item = &Arc<Client>> {
+        self.producers.get(group).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// The newest connection of a producing client.
+    pub(crate) fn producer(&self, client_id: &str) -> Option<&Arc<Client>> {
+        let all = self.producers.values().flat_map(BTreeMap::values);
+        all.filter(|client| client.id == client_id).max_by_key(|client| client.connection.id())
+    }
+
+    /// Returns what the member's last heartbeat said.
+    pub(crate) fn join_consumers(&mut self, consumer: Consumer) -> Option<Consumer> {
+        let (group, connection) =
+            (consumer.data.group_name.clone(), consumer.client.connection.id());
+        self.joined.entry(connection).or_default().insert(group.clone());
+        self.consumers.entry(group).or_default().insert(connection, consumer)
+    }
+
+    pub(crate) fn join_producers(&mut self, group: String, client: Arc<Client>) {
+        self.joined.entry(client.connection.id()).or_default().insert(group.clone());
+        self.producers.entry(group).or_default().insert(client.connection.id(), client);
+    }
+
+    /// Whether it was a member.
+    pub(crate) fn leave_consumers(&mut self, group: &str, connection: ConnectionId) -> bool {
+        leave(&mut self.consumers, group, connection)
+    }
+
+    pub(crate) fn leave_producers(&mut self, group: &str, connection: ConnectionId) {
+        leave(&mut self.producers, group, connection);
+    }
+
+    /// Returns the consumer groups that lose a member.
+    pub(crate) fn leave_all(&mut self, connection: ConnectionId) -> Vec<String> {
+        let joined = self.joined.remove(&connection).unwrap_or_default();
+        joined.iter().for_each(|group| self.leave_producers(group, connection));
+        joined.into_iter().filter(|group| self.leave_consumers(group, connection)).collect()
+    }
+
+    /// Drops the members that have gone silent, and returns the consumer groups that lose one.
+    pub(crate) fn expire(&mut self, now: Instant) -> Vec<String> {
+        let alive = |client: &Client| now < client.heard_at + SILENCE_MAX;
+        self.producers.retain(|_, members| {
+            members.retain(|_, client| alive(client));
+            !members.is_empty()
+        });
+        let mut changed = Vec::new();
+        self.consumers.retain(|group, members| {
+            if members.extract_if(.., |_, consumer| !alive(&consumer.client)).count() > 0 {
+                changed.push(group.clone());
+            }
+            !members.is_empty()
+        });
+        changed
+    }
+}
+
+fn leave<T>(groups: &mut Groups<T>, group: &str, connection: ConnectionId) -> bool {
+    let Some(members) = groups.get_mut(group) else { return false };
+    let left = members.remove(&connection).is_some();
+    if members.is_empty() {
+        groups.remove(group);
+    }
+    left
+}

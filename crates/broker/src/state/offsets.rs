@@ -1,0 +1,73 @@
+//! Each group's place in each queue.
+//!
+//! A commit is visible at once. It reaches the log with the next [`Offsets::save`], and not at all if
+//! it changes nothing, since Java clients repeat every offset every 5 s.
+
+use kerolox_store::{QueueNumber, Sequencer};
+
+use super::ledger::{ByGroup, Ledger, each, forget_queues, of_group};
+use super::{Event, Topic};
+
+#[derive(Default)]
+pub(crate) struct Offsets {
+    cursors: ByGroup<Cursor>,
+    unsaved: Vec<(Box<str>, QueueNumber)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    committed: Option<u64>,
+    unsaved: bool,
+    /// An operator has set the offset, and no pull has been told yet.
+    reset: bool,
+}
+
+impl From<&Ledger> for Offsets {
+    fn from(ledger: &Ledger) -> Self {
+        let mut offsets = Self::default();
+        for (group, queue, offset) in each(&ledger.offsets) {
+            of_group(&mut offsets.cursors, group)
+                .insert(queue, Cursor { committed: Some(*offset), ..Cursor::default() });
+        }
+        offsets
+    }
+}
+
+impl Offsets {
+    pub(crate) fn committed(&self, group: &str, queue: QueueNumber) -> Option<u64> {
+        self.cursors.get(group)?.get(&queue)?.committed
+    }
+
+    /// Ignored while a reset is pending: the consumer does not know of that yet, and would undo it.
+    pub(crate) fn commit(&mut self, group: &str, queue: QueueNumber, offset: u64) {
+        let cursor = of_group(&mut self.cursors, group).entry(queue).or_default();
+        if !cursor.reset
+            && cursor.committed.replace(offset) != Some(offset)
+            && !std::mem::replace(&mut cursor.unsaved, true)
+        {
+            self.unsaved.push((group.into(), queue));
+        }
+    }
+
+    /// The offset that an operator has set, once.
+    pub(crate) fn take_reset(&mut self, group: &str, queue: QueueNumber) -> Option<u64> {
+        let cursor = self.cursors.get_mut(group)?.get_mut(&queue)?;
+        cursor.committed.filter(|_| std::mem::take(&mut cursor.reset))
+    }
+
+    pub(crate) fn save(&mut self, sequencer: &mut Sequencer) {
+        for (group, queue) in self.unsaved.drain(..) {
+            if let Some(cursor) =
+                self.cursors.get_mut(&group).and_then(|queues| queues.get_mut(&queue))
+                && let Some(offset) =
+                    cursor.committed.filter(|_| std::mem::take(&mut cursor.unsaved))
+            {
+                Event::OffsetCommitted { group: &group, queue: queue.0, offset }.append(sequencer);
+            }
+        }
+    }
+
+    pub(crate) fn forget_topic(&mut self, topic: &Topic) {
+        forget_queues(&mut self.cursors, topic);
+    }
+}
