@@ -1,0 +1,130 @@
+//! The settings of a server, and the ways to give them. `docs/configuration.md` is the manual.
+//!
+//! Every [`Setting`] is declared once, in [`SECTIONS`]. Flags, variables and both file formats hand
+//! it text, so a value means the same wherever it is written.
+
+mod broker_conf;
+mod check;
+mod file;
+mod listener;
+mod settings;
+mod value;
+
+use std::path::{Path, PathBuf};
+
+use kerolox_broker::BrokerConfig;
+pub use listener::{Address, Listener};
+pub use settings::{SECTIONS, Section, Setting, text_of};
+use tracing::level_filters::LevelFilter;
+
+/// Which parts a process runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// A name server and a broker.
+    #[default]
+    Both,
+    /// Only a name server.
+    NameServer,
+    /// Only a broker.
+    Broker,
+}
+
+/// Everything that a [`Server`](crate::Server) can be told.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Which parts run.
+    pub role: Role,
+    /// The data directory.
+    pub data: PathBuf,
+    /// Where the server listens.
+    pub listener: Listener,
+    /// Further places to listen, for clients that know the server under other addresses.
+    pub more_listeners: Vec<Listener>,
+    /// Whether to listen beyond loopback although anyone who connects may do anything.
+    pub allow_anonymous: bool,
+    /// See [`kerolox_namesrv::Options::ordered_routes`].
+    pub ordered_routes: bool,
+    /// The most detailed level that the `kerolox` command logs.
+    pub log: LevelFilter,
+    /// The broker's name and rules.
+    pub broker: BrokerConfig,
+    /// How messages are stored.
+    pub store: kerolox_store::Options,
+    /// Threads, limits and timers of connections.
+    pub network: kerolox_remoting::Settings,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            role: Role::Both,
+            data: "./kerolox-data".into(),
+            listener: Listener::default(),
+            more_listeners: Vec::new(),
+            allow_anonymous: false,
+            ordered_routes: false,
+            log: LevelFilter::INFO,
+            broker: BrokerConfig::default(),
+            store: kerolox_store::Options::default(),
+            network: kerolox_remoting::Settings::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Every listener, the main one first.
+    pub fn listeners(&self) -> impl Iterator<Item = &Listener> {
+        std::iter::once(&self.listener).chain(&self.more_listeners)
+    }
+}
+
+/// Settings that cannot be used. Its text is one line that names the place and the cause.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+/// A value that takes precedence over the file's.
+pub struct Override {
+    /// What it sets.
+    pub setting: &'static Setting,
+    /// The value.
+    pub text: String,
+    /// The flag or variable, for error messages.
+    pub source: String,
+}
+
+/// What [`load`] found.
+#[derive(Debug)]
+pub struct Loaded {
+    /// The effective settings, not yet [checked](Config::check) as a whole.
+    pub config: Config,
+    /// The keys of a `broker.conf` that have no effect here.
+    pub ignored_keys: Vec<String>,
+}
+
+impl Loaded {
+    /// A line that lists the ignored keys, if there are any.
+    pub fn ignored_keys_notice(&self) -> Option<String> {
+        let keys = &self.ignored_keys;
+        (!keys.is_empty())
+            .then(|| format!("these keys have no effect here and are ignored: {keys:?}"))
+    }
+}
+
+/// Applies `file` and then `overrides` to the defaults. A file whose name ends in `.toml` is ours,
+/// and any other is Apache RocketMQ's.
+pub fn load(file: Option<&Path>, overrides: &[Override]) -> Result<Loaded, ConfigError> {
+    let mut config = Config::default();
+    for Override { setting, text, source } in overrides {
+        let problem = |problem| ConfigError(format!("{source}: {problem}"));
+        setting.set(&mut config, text).map_err(problem)?;
+    }
+    // Overrides come first and are then left alone, since the role decides what some keys mean.
+    let is_overridden = |name: &str| overrides.iter().any(|given| given.setting.name == name);
+    let ignored_keys = match file {
+        Some(file) => file::apply(file, &mut config, &is_overridden)
+            .map_err(|problem| ConfigError(format!("{file:?}: {problem}")))?,
+        None => Vec::new(),
+    };
+    Ok(Loaded { config, ignored_keys })
+}

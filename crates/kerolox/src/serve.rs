@@ -1,0 +1,53 @@
+//! `kerolox serve`.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, Result};
+use kerolox::Server;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::options::Options;
+
+/// Serves until SIGTERM or Ctrl-C.
+pub fn run(options: &Options) -> Result<()> {
+    let loaded = options.load()?;
+    tracing_subscriber::fmt()
+        .with_max_level(loaded.config.log)
+        .with_target(false)
+        .with_ansi(io::stderr().is_terminal())
+        .with_writer(io::stderr)
+        // Its way of reporting a closed standard error is to print there, which panics.
+        .log_internal_errors(false)
+        .init();
+    if let Some(ignored) = loaded.ignored_keys_notice() {
+        tracing::warn!("{ignored}");
+    }
+    // Every connection takes a descriptor, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+
+    // Until it returns, a signal ends the process at once, which recovery is built to survive.
+    let server = Server::start(loaded.config)?;
+    let signals = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    signals.block_on(until_signal(&server))?;
+    server.stop().context("the store did not close cleanly")
+}
+
+async fn until_signal(server: &Server) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let serve = async {
+        server.ready().await;
+        // Whoever started the server need not be listening.
+        _ = writeln!(io::stdout(), "kerolox ready: {}", server.addresses()[0]);
+        std::future::pending().await
+    };
+    let signal = tokio::select! {
+        never = serve => never,
+        _ = terminate.recv() => "SIGTERM",
+        _ = interrupt.recv() => "Ctrl-C",
+    };
+    tracing::info!("stopping on {signal}");
+    Ok(())
+}

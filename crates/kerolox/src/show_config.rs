@@ -1,0 +1,20 @@
+//! `kerolox config`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+use crate::options::Options;
+
+/// Prints the effective settings as a file that `-c` reads.
+pub fn run(options: &Options) -> Result<()> {
+    let loaded = options.load()?;
+    if let Some(ignored) = loaded.ignored_keys_notice() {
+        eprintln!("kerolox: {ignored}");
+    }
+    loaded.config.check()?;
+    match io::stdout().write_all(loaded.config.to_toml().as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,229 @@
+//! Files, variables and flags, seen through `kerolox config`, which binds and dials nothing.
+
+use std::fs;
+use std::process::Command;
+
+use kerolox::config::Setting;
+use tempfile::tempdir;
+use toml::{Table, toml};
+
+use crate::fixture::kerolox;
+
+const BROKER_CONF: &str = "\
+# 集群名称
+brokerClusterName = shop
+brokerName = broker-b
+brokerId = 0
+deleteWhen = 04
+brokerRole = ASYNC_MASTER
+flushDiskType = ASYNC_FLUSH
+# 名称服务器，用分号分隔
+namesrvAddr=ns1:9877;10.0.0.2;
+brokerIP1=10.0.0.7
+listenPort=11911
+storePathCommitLog=/数据/commitlog
+storePathRootDir=/数据
+autoCreateTopicEnable=false
+maxMessageSize=65536
+messageDelayLevel=1s 90s \\
+    2h 1d
+transactionCheckInterval=1500
+serverSocketSndBufSize=131072
+writeBufferHighWaterMark=0
+aclEnable=false
+";
+
+const TOML: &str = r#"
+# 集群名称
+cluster = "shop"
+Broker_Name = "broker-b"
+flush = "ASYNC" # 异步
+namesrv = ["ns1:9877", "10.0.0.2"]
+advertise = " 10.0.0.7"
+broker-port = 11911
+data = "/数据"
+auto-create-topics = false
+body-bytes-max = "64 KiB"
+delay-levels = "1s 90s 2h 1d"
+transaction-check-interval = "1.5s"
+send-buffer-bytes = 131072
+"#;
+
+/// The settings that are printed, or the one line of the failure.
+fn run(command: &mut Command) -> Result<Table, String> {
+    let output = command.output().unwrap();
+    if output.status.success() {
+        return Ok(String::from_utf8(output.stdout).unwrap().parse().unwrap());
+    }
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), error.lines().count()), (Some(1), 1), "{error}");
+    Err(error)
+}
+
+fn with_flags(flags: &str) -> Result<Table, String> {
+    run(kerolox().arg("config").args(flags.split_whitespace()))
+}
+
+fn with_file(name: &str, contents: impl AsRef<[u8]>, flags: &str) -> Result<Table, String> {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join(name), contents).unwrap();
+    run(kerolox().current_dir(&folder).args(["config", "-c", name]).args(flags.split_whitespace()))
+}
+
+/// The settings that differ from the defaults.
+fn changed(settings: Result<Table, String>) -> Table {
+    let (mut settings, defaults) = (settings.unwrap(), with_flags("").unwrap());
+    settings.retain(|key, value| defaults.get(key) != Some(value));
+    settings
+}
+
+#[track_caller]
+fn fails_with(outcome: Result<Table, String>, cause: &str) {
+    let error = outcome.unwrap_err();
+    assert!(error.contains(cause), "{error}");
+}
+
+#[test]
+fn both_formats_read_the_same_however_they_were_saved() {
+    let expected = toml! {
+        cluster = "shop"
+        broker-name = "broker-b"
+        flush = "async"
+        namesrv = ["ns1:9877", "10.0.0.2"]
+        advertise = "10.0.0.7"
+        broker-port = 11911
+        data = "/数据"
+        auto-create-topics = false
+        body-bytes-max = "64KiB"
+        delay-levels = ["1s", "1m30s", "2h", "1day"]
+        transaction-check-interval = "1s500ms"
+        send-buffer-bytes = "128KiB"
+    };
+    for (name, text) in [("broker.conf", BROKER_CONF), ("kerolox.toml", TOML)] {
+        let gbk_comment = b"# \xbc\xaf\xc8\xba\n";
+        for saved in [
+            text.into(),
+            text.trim().into(),
+            text.replace('\n', "\r\n").into(),
+            text.replace('\n', "\r").into(),
+            text.replace('\n', " \t\n\u{3000} ").into(),
+            format!("\u{feff}{text}").into(),
+            format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            [gbk_comment, text.as_bytes()].concat(),
+        ] {
+            let shown = String::from_utf8_lossy(&saved);
+            assert_eq!(changed(with_file(name, &saved, "")), expected, "{shown:?}");
+        }
+    }
+}
+
+#[test]
+fn flags_override_variables_and_variables_the_file() {
+    let folder = tempdir().unwrap();
+    let file = folder.path().join("kerolox.toml");
+    fs::write(&file, "cluster = 'file'\nbroker-name = 'file'\ndata = 'file'").unwrap();
+    let mut command = kerolox();
+    command
+        .env("KEROLOX_CONFIG", file)
+        .envs([("KEROLOX_BROKER_NAME", "env"), ("KEROLOX_DATA", "env")]);
+    let expected = toml! {
+        cluster = "file"
+        broker-name = "env"
+        data = "flag"
+    };
+    assert_eq!(changed(run(command.args(["config", "--data", "flag"]))), expected);
+    fails_with(run(command.env("KEROLOX_FLUSH", "fast")), "KEROLOX_FLUSH: expected sync or async");
+}
+
+#[test]
+fn what_is_printed_reads_back_the_same() {
+    let flags = "--bind :: --allow-anonymous --advertise [fd00::1]:7 --namesrv a,b --namesrv c \
+        --listener namesrv-port=1,broker-port=20911,advertise=localhost,namesrv=d;e:2 \
+        --listener bind=127.0.0.2";
+    let settings = with_flags(flags).unwrap();
+    assert_eq!(settings.len(), Setting::all().count());
+    assert_eq!(settings["namesrv"].to_string(), r#"["a", "b", "c"]"#);
+    assert_eq!(settings["listener"][0]["namesrv"].to_string(), r#"["d", "e:2"]"#);
+    assert_eq!(settings["listener"][1]["bind"].as_str(), Some("127.0.0.2"));
+    assert_eq!(with_file("k.toml", settings.to_string(), "").unwrap(), settings);
+}
+
+#[test]
+fn a_name_servers_file_sets_its_port() {
+    let settings = with_file("namesrv.conf", "listenPort=9000", "--role namesrv");
+    assert_eq!(changed(settings), toml! { role = "namesrv" namesrv-port = 9000 });
+}
+
+#[test]
+fn a_promise_that_cannot_be_kept_is_refused_with_the_reason() {
+    for (line, reason) in [
+        ("brokerRole=SYNC_MASTER", "does not replicate"),
+        ("brokerrole = slave", "does not replicate"),
+        ("brokerId=1", "does not replicate"),
+        ("enableDLegerCommitLog=true", "does not replicate"),
+        ("enableControllerMode=true", "does not replicate"),
+        ("inSyncReplicas=2", "does not replicate"),
+        ("aclEnable=TRUE", "checks no credentials"),
+        ("authenticationEnabled=true", "checks no credentials"),
+        ("tls.server.mode=enforcing", "no TLS"),
+        ("storePathCommitLog=/other/disk", "--data"),
+    ] {
+        let outcome = with_file("broker.conf", format!("brokerName=b\n{line}"), "");
+        fails_with(outcome.clone(), "line 2: ");
+        fails_with(outcome, reason);
+    }
+    with_file("broker.conf", "storePathCommitLog=/other/disk", "--data chosen").unwrap();
+}
+
+#[test]
+fn a_file_that_would_be_misread_is_refused() {
+    for (name, contents, cause) in [
+        ("broker.conf", "flushDiskType=SYNC", "expected SYNC_FLUSH or ASYNC_FLUSH"),
+        ("broker.conf", "storePathRootDir=/data # 目录", "a comment needs a line of its own"),
+        ("broker.conf", "storePathRootDir=\"/data\"", "without quotes"),
+        ("broker.conf", "aclEnable＝true", "a plain ="),
+        ("broker.conf", "transactionTimeOut=6s", "expected a whole number"),
+        ("kerolox.conf", "broker-port = 1234", "must end in .toml"),
+        ("k.toml", "brokerName = 'b'", "no setting \"brokerName\""),
+        ("k.toml", "\ncluster = shop", "line 2"),
+        ("k.toml", "data = ['a', 'b']", "expected one value"),
+        ("k.toml", "flush = 'sync'\nFLUSH = 'async'", "given twice"),
+        ("k.toml", "idle-timeout = 120", "with its unit"),
+        ("k.toml", "[[listener]]\nflush = 'async'", "one of the keys"),
+    ] {
+        fails_with(with_file(name, contents, ""), cause);
+    }
+    fails_with(with_file("broker.conf", b"storePathRootDir=/\xca\xfd", ""), "not UTF-8");
+    fails_with(with_file("broker.conf", "#".repeat(2 << 20), ""), "at most");
+    fails_with(with_flags("-c missing.conf"), "\"missing.conf\": cannot read it");
+}
+
+#[test]
+fn settings_that_cannot_work_are_refused() {
+    for (flags, cause) in [
+        ("--bind 0.0.0.0", "--allow-anonymous"),
+        ("--listener bind=::,namesrv-port=0,broker-port=0", "--allow-anonymous"),
+        ("--role broker", "--namesrv"),
+        ("--broker-port 9878", "port 9876 of 127.0.0.1 is asked for twice"),
+        ("--broker-port 2", "above 2"),
+        ("--broker-port 65536", "from 0 to 65535"),
+        ("--advertise 0.0.0.0:10911", "an address to connect to"),
+        ("--advertise http://mq", "HOST or HOST:PORT"),
+        ("--advertise 10.0.0.256", "HOST or HOST:PORT"),
+        ("--namesrv a --listener namesrv-port=0,broker-port=0,namesrv=a:9876", "two listeners"),
+        ("--broker-name a/b", "broker-name must be"),
+        ("--body-bytes-max 16MiB", "frame-bytes-max"),
+        ("--low-watermark-bytes 1MiB", "high-watermark-bytes"),
+        ("--io-threads 0", "io-threads"),
+    ] {
+        fails_with(with_flags(flags), cause);
+    }
+}
+
+#[test]
+fn the_manual_names_every_setting() {
+    let manual = include_str!("../../../../docs/configuration.md");
+    for Setting { name, .. } in Setting::all() {
+        assert!(manual.contains(&format!("| `{name}` |")), "{name} is missing");
+    }
+}

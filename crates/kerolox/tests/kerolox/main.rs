@@ -1,0 +1,6 @@
+//! The server as operators meet it: its settings, its process, and clusters of it.
+
+mod cluster;
+mod config;
+mod fixture;
+mod process;
