@@ -1,5 +1,7 @@
 //! Which clients belong to which groups.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Json, RequestCode, Text, payload};
@@ -36,6 +38,22 @@ payload! {
         body => config: Json<ClientConfig>,
     }
     request [RequestCode::CHECK_CLIENT_CONFIG] -> ();
+
+    /// Asks who is connected in a consumer group. `CONSUMER_NOT_ONLINE` means nobody.
+    pub struct GetConsumerConnections {
+        "consumerGroup" => group: Text,
+    }
+    request [RequestCode::GET_CONSUMER_CONNECTION_LIST] -> Json<ConsumerConnections>;
+
+    /// Asks who is connected in a producer group. `SYSTEM_ERROR` means nobody.
+    pub struct GetProducerConnections {
+        "producerGroup" => group: Text,
+    }
+    request [RequestCode::GET_PRODUCER_CONNECTION_LIST] -> Json<ProducerConnections>;
+
+    /// Asks for the members of every producer group.
+    pub struct GetAllProducers {}
+    request [RequestCode::GET_ALL_PRODUCER_INFO] -> Json<Producers>;
 }
 
 /// A filter that a client is about to use.
@@ -155,4 +173,67 @@ pub enum ConsumeFromWhere {
 pub struct ConsumerList {
     /// Each id once.
     pub consumer_id_list: Vec<String>,
+}
+
+/// One member of a group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClientConnection {
+    /// The client.
+    pub client_id: String,
+    /// The `host:port` that it connects from.
+    pub client_addr: String,
+    /// The name of its [`Language`](crate::Language).
+    pub language: String,
+    /// The version number in its frames.
+    pub version: i32,
+}
+
+/// The members of a consumer group, and what they ask for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ConsumerConnections {
+    /// The members.
+    pub connection_set: Vec<ClientConnection>,
+    /// The newest subscription to each topic.
+    pub subscription_table: BTreeMap<String, SubscriptionData>,
+    /// Who drives the pulls.
+    pub consume_type: ConsumeType,
+    /// Whether members share the messages.
+    pub message_model: MessageModel,
+    /// Where they start in a queue that has no committed offset.
+    pub consume_from_where: ConsumeFromWhere,
+}
+
+/// The members of a producer group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ProducerConnections {
+    /// The members.
+    pub connection_set: Vec<ClientConnection>,
+}
+
+/// The members of every producer group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Producers {
+    /// Members by group.
+    pub data: BTreeMap<String, Vec<ProducerInfo>>,
+}
+
+/// One entry of [`Producers`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ProducerInfo {
+    /// The client.
+    pub client_id: String,
+    /// The `/host:port` that it connects from.
+    #[serde(rename = "remoteIP")]
+    pub remote_ip: String,
+    /// The name of its [`Language`](crate::Language).
+    pub language: String,
+    /// The version number in its frames.
+    pub version: i32,
+    /// When its last heartbeat came, in milliseconds since the epoch.
+    pub last_update_timestamp: i64,
 }

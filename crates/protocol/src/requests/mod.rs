@@ -1,9 +1,13 @@
 //! RocketMQ's requests, their replies, and the documents in their bodies.
 
+pub mod broker;
+pub mod consumer;
 pub mod group;
 pub mod lock;
+pub mod lookup;
 pub mod membership;
 pub mod offset;
+pub mod progress;
 pub mod pull;
 pub mod registry;
 pub mod reply;

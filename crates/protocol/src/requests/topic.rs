@@ -1,8 +1,12 @@
 //! Topics and their settings.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{RequestCode, Text, payload};
+use super::registry::RegisteredTopics;
+use super::route::TopicList;
+use crate::{Json, RequestCode, Text, payload};
 
 /// The bits of a topic's or a broker's `perm`.
 pub mod perm {
@@ -31,6 +35,26 @@ payload! {
         "attributes" => attributes: Option<Text>,
     }
     request [RequestCode::UPDATE_AND_CREATE_TOPIC] -> ();
+
+    /// Deletes a topic on one broker. Its route stays until [`DeleteRoute`](super::route::DeleteRoute).
+    pub struct DeleteTopic {
+        "topic" => topic: Text,
+    }
+    request [RequestCode::DELETE_TOPIC_IN_BROKER] -> ();
+
+    /// Asks for one topic's settings. `TOPIC_NOT_EXIST` means that this broker lacks it.
+    pub struct GetTopicConfig {
+        "topic" => topic: Text,
+    }
+    request [RequestCode::GET_TOPIC_CONFIG] -> Json<TopicConfig>;
+
+    /// Asks for the settings of all of a broker's topics, in one page.
+    pub struct GetAllTopicConfigs {}
+    request [RequestCode::GET_ALL_TOPIC_CONFIG] -> Json<RegisteredTopics>;
+
+    /// Asks for the topics that belong to a broker and not to an application.
+    pub struct ListBrokerSystemTopics {}
+    request [RequestCode::GET_SYSTEM_TOPIC_LIST_FROM_BROKER] -> Json<TopicList>;
 }
 
 /// One topic's settings on one broker.
@@ -51,6 +75,9 @@ pub struct TopicConfig {
     pub topic_sys_flag: i32,
     /// Whether the topic was declared as ordered.
     pub order: bool,
+    /// Further settings by name, such as `message.type`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub attributes: BTreeMap<String, String>,
 }
 
 /// How many tags a topic's messages carry.
