@@ -1,6 +1,7 @@
 //! A name server and a message broker for Apache RocketMQ's clients.
 //!
-//! [`Config`] holds every setting, and [`Server`] joins the parts and runs them.
+//! [`Config`] holds every setting, and [`Server`] joins the parts and runs them. For tests,
+//! [`Ephemeral::start`] does both in one call, and cleans up.
 //!
 //! ```
 //! use kerolox::{Config, Server};
@@ -17,7 +18,9 @@
 //! ```
 
 pub mod config;
+mod ephemeral;
 mod server;
 
 pub use config::Config;
+pub use ephemeral::Ephemeral;
 pub use server::{Addresses, Server, StartError};

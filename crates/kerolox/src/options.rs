@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use kerolox::config::{self, Config, ConfigError, Loaded, Override, SECTIONS, Setting, text_of};
+use tempfile::TempDir;
 
 const FILE: &str = "config";
 
@@ -18,6 +19,23 @@ impl Options {
     /// The defaults, overridden by the file, the environment and the flags, in this order.
     pub fn load(&self) -> Result<Loaded, ConfigError> {
         config::load(self.file.as_deref(), &self.overrides)
+    }
+
+    /// Moves the data to a temporary folder, and picks free ports unless others are given.
+    pub fn make_ephemeral(&mut self) -> anyhow::Result<TempDir> {
+        let names_data = self.overrides.iter().any(|given| given.source == "--data");
+        anyhow::ensure!(!names_data, "--ephemeral keeps nothing, so leave out --data");
+        let set = |name, text: &str| Override {
+            setting: Setting::named(name).expect("it is in the table"),
+            text: text.into(),
+            source: "--ephemeral".into(),
+        };
+        let data = TempDir::with_prefix("kerolox-")?;
+        // Of two overrides, the later one counts.
+        let defaults = [set("namesrv-port", "0"), set("broker-port", "0"), set("flush", "async")];
+        self.overrides.splice(..0, defaults);
+        self.overrides.push(set("data", &data.path().to_string_lossy()));
+        Ok(data)
     }
 }
 

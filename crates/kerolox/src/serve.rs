@@ -8,8 +8,18 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::options::Options;
 
+#[derive(clap::Args)]
+pub struct Serve {
+    /// For tests: pick free ports, and keep the data in a temporary folder that a stop removes
+    #[arg(long)]
+    ephemeral: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
 /// Serves until SIGTERM or Ctrl-C.
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(Serve { ephemeral, mut options }: Serve) -> Result<()> {
+    let _removed_on_return = ephemeral.then(|| options.make_ephemeral()).transpose()?;
     let loaded = options.load()?;
     tracing_subscriber::fmt()
         .with_max_level(loaded.config.log)

@@ -2,5 +2,6 @@
 
 mod cluster;
 mod config;
+mod ephemeral;
 mod fixture;
 mod process;
