@@ -29,9 +29,12 @@ enum Meaning {
 
 use Meaning::{Only, Same, Time, UnlessZero};
 
-const ALONE: &str = "this broker does not replicate, so it can only be a master that stands alone";
-const OPEN: &str = "this server checks no credentials, so everyone would be let in";
-const PLAIN: &str = "this server has no TLS, so nothing would be encrypted";
+const ALONE: &str = "this broker does not replicate; to run it alone, remove the line and give it \
+    a brokerName that no other master has";
+const OPEN: &str = "this server checks no credentials, so everyone would be let in; \
+    remove the line to accept that";
+const PLAIN: &str = "this server has no TLS, so nothing would be encrypted; \
+    remove the line to accept that";
 const ONE_STORE: &str = "this broker keeps messages in its data directory and nowhere else";
 
 const KEYS: &[(&str, Meaning)] = &[
@@ -163,9 +166,7 @@ fn apply_key(meaning: Meaning, value: &str, target: &mut Target) -> Result<(), S
         }
         Only(values, _) if values.iter().any(|ok| ok.eq_ignore_ascii_case(value)) => return Ok(()),
         Only(_, reason) => {
-            return Err(format!(
-                "cannot keep the promise of {value:?}: {reason}; remove the line to start without it"
-            ));
+            return Err(format!("cannot keep the promise of {value:?}: {reason}"));
         }
     };
     target.set(Setting::named(name).expect("every key leads to a setting"), &text)

@@ -114,6 +114,8 @@ impl Server {
             tracing::info!("also listening: {more}");
         }
         let broker = broker.map(|broker| {
+            let (name, data, flush) = (&config.broker.name, &config.data, config.store.flush);
+            tracing::info!("broker {name:?} keeps its data in {data:?}, with flush mode {flush:?}");
             let registration = Registration::start(&broker, targets, runtime);
             RunningBroker { broker, local, registration }
         });

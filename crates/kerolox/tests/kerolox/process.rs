@@ -199,7 +199,7 @@ fn a_process_that_finds_itself_among_its_name_servers_does_not_register_twice() 
 fn ignored_keys_are_listed_once() {
     let folder = tempdir().unwrap();
     let file = folder.path().join("broker.conf");
-    fs::write(&file, "deleteWhen=04\nbrokerName=b\nuseEpollNativeSelector=true\ndeleteWhen=05")
+    fs::write(&file, "deleteWhen=04\nbrokerName=mq.b\nuseEpollNativeSelector=true\ndeleteWhen=05")
         .unwrap();
     let mut process = Process::spawn(&folder.path().join("data"), &["-c", file.to_str().unwrap()]);
     process.ready(BOTH);
