@@ -2,6 +2,7 @@
 //!
 //! `interop/README.md` describes how to add a scenario or a suite.
 
+mod cluster;
 mod conductor;
 mod suites;
 mod tally;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use self::conductor::Conductor;
+pub(crate) use self::suites::compile_java;
 use self::tally::Tally;
 use crate::maven::Jars;
 use crate::server::apache::Jvm;
@@ -70,6 +72,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
     let mut tally = Tally::default();
     let mut conductor = Conductor::new(&mut tally);
+    let mut cluster = Vec::new();
     for suite in &suites {
         let home = folder.path().join(&suite.name);
         let mut command = suite.command(&home);
@@ -79,6 +82,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             .env("NAMESRV_ADDR", options.namesrv().to_string())
             .env("INTEROP_BROKER", options.broker().to_string())
             .env("INTEROP_DATA", options.data());
+        if suite.name == cluster::SUITE {
+            if !cluster::is_wanted(&args.filter) {
+                continue;
+            }
+            cluster.extend(cluster::start(&home, kerolox.as_deref(), &mut command)?);
+        }
         conductor.launch(&suite.name, command, &home)?;
     }
     let mut outcome = conductor.run(server.as_mut());

@@ -39,6 +39,10 @@ pub fn build() -> Result<Vec<Suite>> {
         Program::Java { classpath: compile_java(&["spring"], Jars::Spring)?, encoding: "JSON" };
     suites.push(Suite { name: "spring".into(), program: spring });
     suites.push(Suite { name: "go".into(), program: Program::Go { binary: compile_go()? } });
+    // Last, so that the others run while its servers start.
+    let classpath = compile_java(&["cluster"], Jars::RocketMq5)?;
+    let program = Program::Java { classpath, encoding: "JSON" };
+    suites.push(Suite { name: super::cluster::SUITE.into(), program });
     Ok(suites)
 }
 
@@ -71,7 +75,7 @@ impl Suite {
 }
 
 /// Compiles the harness and these folders of `interop/java`, and returns the class path that runs them.
-fn compile_java(folders: &[&str], jars: Jars) -> Result<OsString> {
+pub fn compile_java(folders: &[&str], jars: Jars) -> Result<OsString> {
     let sh = Shell::new()?;
     let jars = jars.install()?;
     let mut sources: Vec<PathBuf> = Vec::new();
