@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use kerolox_protocol::requests::send::Sent;
 use kerolox_protocol::{Payload, Refusal};
@@ -16,6 +17,7 @@ use thread_local::ThreadLocal;
 use tokio::runtime::Handle;
 
 use crate::broker::{Core, write_refusal};
+use crate::traffic::Traffic;
 
 /// What a queue keeps of its memory after a burst.
 const KEPT_ACKS: usize = 1024;
@@ -63,23 +65,29 @@ impl Core {
         let shared = self.acks.0.get_or_default();
         let mut queue = shared.lock();
         if !std::mem::replace(&mut queue.has_task, true) {
-            runtime.spawn(send_acks(shared.clone(), self.store.clone()));
+            runtime.spawn(send_acks(shared.clone(), self.store.clone(), self.traffic.clone()));
         }
         queue
     }
 }
 
-async fn send_acks(queue: Arc<Mutex<Queue>>, store: Store) {
+async fn send_acks(queue: Arc<Mutex<Queue>>, store: Store, traffic: Arc<Traffic>) {
     while let Some(ticket) = first_ticket(&queue) {
+        let began = Instant::now();
         let stored = store.wait(ticket).await.map_err(write_refusal);
+        let (took, mut sends) = (began.elapsed(), 0);
         let through = if stored.is_ok() { store.applied() } else { ticket };
         let next = || queue.lock().waiting.pop_front_if(|(ticket, _)| *ticket <= through);
         while let Some((_, ack)) = next() {
             match ack {
-                Ack::Send(responder, sent) => responder.reply(stored.clone().map(|()| sent)),
+                Ack::Send(responder, sent) => {
+                    sends += 1;
+                    responder.reply(stored.clone().map(|()| sent));
+                }
                 Ack::Other(answer) => answer(stored.clone()),
             }
         }
+        traffic.written(sends, took);
     }
 }
 

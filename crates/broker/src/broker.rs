@@ -7,12 +7,13 @@ use kerolox_protocol::requests::topic::TopicConfig;
 use kerolox_protocol::{Refusal, ResponseCode};
 use kerolox_remoting::Router;
 use kerolox_store::disk::Disk;
-use kerolox_store::{OpenError, Options, ReadError, Sequencer, Store, WriteError};
+use kerolox_store::{Flush, OpenError, Options, ReadError, Sequencer, Store, WriteError};
 use parking_lot::{Mutex, RwLock};
 
 use crate::acks::Acks;
 use crate::handlers::{self, Lanes};
 use crate::state::{Applied, Applier, Catalog, Locks, Members, Offsets};
+use crate::traffic::Traffic;
 use crate::{BrokerConfig, StoreHost, clock};
 
 /// A running broker. Clones are the same broker; [`close`](Self::close) stops it.
@@ -29,6 +30,7 @@ pub struct Broker {
 /// none while waiting for the store.
 pub(crate) struct Core {
     pub(crate) config: BrokerConfig,
+    pub(crate) flush: Flush,
     pub(crate) store: Store,
     pub(crate) applied: Arc<Applied>,
     pub(crate) catalog: RwLock<Catalog>,
@@ -37,6 +39,7 @@ pub(crate) struct Core {
     pub(crate) members: RwLock<Members>,
     pub(crate) lanes: Lanes,
     pub(crate) acks: Acks,
+    pub(crate) traffic: Arc<Traffic>,
 }
 
 impl Broker {
@@ -46,7 +49,7 @@ impl Broker {
         options: Options,
         config: BrokerConfig,
     ) -> Result<Self, OpenError> {
-        Self::start(config, |applier| Store::open(dir, options, applier))
+        Self::start(config, options.flush, |applier| Store::open(dir, options, applier))
     }
 
     /// Like [`open`](Self::open), on any [`Disk`].
@@ -55,11 +58,12 @@ impl Broker {
         options: Options,
         config: BrokerConfig,
     ) -> Result<Self, OpenError> {
-        Self::start(config, |applier| Store::open_on(disk, options, applier))
+        Self::start(config, options.flush, |applier| Store::open_on(disk, options, applier))
     }
 
     fn start(
         mut config: BrokerConfig,
+        flush: Flush,
         open: impl FnOnce(Applier) -> Result<Store, OpenError>,
     ) -> Result<Self, OpenError> {
         config.body_bytes_max = config.body_bytes_max.min(BrokerConfig::BODY_BYTES_LIMIT);
@@ -71,6 +75,7 @@ impl Broker {
         drop(ledger);
         let core = Arc::new(Core {
             config,
+            flush,
             store,
             applied,
             catalog: catalog.into(),
@@ -79,6 +84,7 @@ impl Broker {
             members: RwLock::default(),
             lanes: Lanes::default(),
             acks: Acks::default(),
+            traffic: Arc::default(),
         });
         core.create_built_ins().map_err(|refusal| OpenError::State(refusal.remark.into()))?;
         Ok(Self { clock: Arc::new(clock::Thread::start(core.clone())?), core })

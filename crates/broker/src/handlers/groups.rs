@@ -35,7 +35,11 @@ impl Core {
         }
     }
 
-    fn set_group(&self, catalog: &mut Catalog, config: GroupConfig) -> Result<Arc<Group>, Refusal> {
+    pub(super) fn set_group(
+        &self,
+        catalog: &mut Catalog,
+        config: GroupConfig,
+    ) -> Result<Arc<Group>, Refusal> {
         names::check_group(&config.group_name)?;
         let mut sequencer = self.sequencer()?;
         let first_newer_queue = match catalog.group(&config.group_name) {
@@ -47,7 +51,7 @@ impl Core {
                 )));
             }
         };
-        let group = Group { config, first_newer_queue };
+        let group = Group { config, first_newer_queue, traffic: Arc::default() };
         group.with_event(|event| event.append(&mut sequencer));
         Ok(catalog.set_group(group))
     }

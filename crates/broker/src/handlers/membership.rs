@@ -8,7 +8,7 @@ use kerolox_protocol::requests::membership::{
     CheckClientConfig, ConsumerData, ConsumerList, GetConsumerList, Heartbeat, MessageModel,
     NotifyConsumersChanged, SubscriptionData, UnregisterClient,
 };
-use kerolox_protocol::{Json, Refusal, ResponseCode, names};
+use kerolox_protocol::{Head, Json, Refusal, ResponseCode, names};
 use kerolox_remoting::{Connection, Responder};
 
 use crate::broker::{Core, invalid};
@@ -18,7 +18,7 @@ use crate::state::{Client, Consumer, Members, Subscription};
 const CLIENT_ID_BYTES_MAX: usize = 1024;
 
 pub(super) fn heartbeat(core: &Arc<Core>, request: Heartbeat, responder: Responder<()>) {
-    match join(core, request, responder.connection()) {
+    match join(core, request, responder.request(), responder.connection()) {
         // The client may look its retry topic up as soon as it has the answer. If the store takes no
         // writes, consumers must still be able to join.
         Ok(()) if core.store.sequencer().is_ok() => core.acknowledge(responder, Ok(())),
@@ -26,11 +26,16 @@ pub(super) fn heartbeat(core: &Arc<Core>, request: Heartbeat, responder: Respond
     }
 }
 
-fn join(core: &Core, request: Heartbeat, from: &Connection) -> Result<(), Refusal> {
+fn join(core: &Core, request: Heartbeat, head: &Head, from: &Connection) -> Result<(), Refusal> {
     let data = request.client.parse()?;
     check_client_id(&data.client_id)?;
-    let client =
-        Arc::new(Client { id: data.client_id, connection: from.clone(), heard_at: Instant::now() });
+    let client = Arc::new(Client {
+        id: data.client_id,
+        connection: from.clone(),
+        language: head.language,
+        version: head.version,
+        heard_at: Instant::now(),
+    });
     // One heartbeat serves all groups of a client, so one that is refused must not take the others down.
     // Its pulls say what is wrong.
     let consumers: Vec<_> = data

@@ -1,5 +1,6 @@
 //! Every request that the broker answers, and the lane that it runs in.
 
+mod admin;
 mod groups;
 mod locks;
 mod membership;
@@ -20,6 +21,9 @@ use kerolox_remoting::{Budget, Connection, Event, Lane, Responder, Router, Threa
 use crate::StoreHost;
 use crate::broker::Core;
 
+/// How many requests may wait for the log, and how many for the disk.
+const WAITING_MAX: usize = 65_536;
+
 pub(crate) struct Lanes {
     /// Requests that wait for the log. Most clients do not retry a refusal, and a refused oneway
     /// request just vanishes, so this lane slows its senders first.
@@ -33,6 +37,8 @@ pub(crate) struct Lanes {
     /// Heartbeats and locks, whose bodies can be large. One thread keeps a client's requests in order.
     clients: ThreadLane,
     admin: ThreadLane,
+    /// Operators' questions on their way to a consumer.
+    relays: Lane,
 }
 
 impl Default for Lanes {
@@ -40,18 +46,19 @@ impl Default for Lanes {
         let budget = |requests| Budget { requests, ..Budget::default() };
         let patient = |requests| Budget { patience: Duration::from_secs(1), ..budget(requests) };
         Self {
-            writes: Lane::new("writes", patient(65_536)),
+            writes: Lane::new("writes", patient(WAITING_MAX)),
             pulls: Lane::new("pulls", budget(200_000)),
             replies: Lane::new("replies", budget(10_000)),
-            disk: ThreadLane::new("disk", 8, patient(65_536)),
+            disk: ThreadLane::new("disk", 8, patient(WAITING_MAX)),
             clients: ThreadLane::new("clients", 1, patient(65_536)),
             admin: ThreadLane::new("admin", 2, budget(1024)),
+            relays: Lane::new("relays", budget(1024)),
         }
     }
 }
 
 pub(crate) fn router(core: &Arc<Core>, host: StoreHost) -> Router {
-    let Lanes { writes, pulls, replies, disk, clients, admin } = &core.lanes;
+    let Lanes { writes, pulls, replies, disk, clients, admin, .. } = &core.lanes;
     let closing = core.clone();
     Routes { core, router: Router::new() }
         .deferred(writes, move |core, request, responder| {
@@ -76,6 +83,7 @@ pub(crate) fn router(core: &Arc<Core>, host: StoreHost) -> Router {
         .writing(clients, locks::lock_queues)
         .writing(clients, locks::unlock_queues)
         .writing(admin, topics::create_topic)
+        .admin()
         .router
         .on_event(move |connection, event| {
             if let Event::Closed(_) = event {

@@ -27,6 +27,7 @@ const HOLD_MAX: Duration = Duration::from_secs(60);
 /// A checked pull. It keeps nothing of its frame, which would pin a read buffer while it is held.
 struct Pull {
     group: Arc<Group>,
+    topic_key: QueueNumber,
     queue: QueueNumber,
     offset: i64,
     limits: Limits,
@@ -51,13 +52,13 @@ impl Pull {
         if !group.config.consume_enable {
             return denied(format!("the consumer group {:?} is switched off", request.group));
         }
-        let queue = {
+        let (topic_key, queue) = {
             let catalog = core.catalog.read();
             let topic = catalog.existing_topic(&request.topic)?;
             if topic.config.perm & perm::READ == 0 {
                 return denied(format!("the topic {:?} may not be read", request.topic));
             }
-            topic.queue_below(request.queue_id, topic.config.read_queue_nums)?
+            (topic.key(), topic.queue_below(request.queue_id, topic.config.read_queue_nums)?)
         };
         if request.messages_max < 1 {
             return Err(invalid(format!(
@@ -74,6 +75,7 @@ impl Pull {
             u64::try_from(request.hold_ms).ok().filter(|_| request.sys_flag & pull_flag::HOLD != 0);
         Ok(Self {
             group,
+            topic_key,
             queue,
             offset: request.queue_offset,
             limits: Limits {
@@ -95,10 +97,11 @@ impl Pull {
                 }
             }
             Err(ReadError::WouldBlock) if blocking == Blocking::No => {
-                let shared = core.clone();
-                core.lanes
-                    .disk
-                    .run(responder, move |responder| self.run(&shared, Blocking::Yes, responder));
+                let (shared, began) = (core.clone(), Instant::now());
+                core.lanes.disk.run(responder, move |responder| {
+                    self.run(&shared, Blocking::Yes, responder);
+                    shared.traffic.disk_read_time.record(began.elapsed());
+                });
             }
             Err(error) => responder.reply(Err(read_refusal(error))),
         }
@@ -114,7 +117,8 @@ impl Pull {
                     "the broker is stopping",
                 )));
             };
-            let arrived = core.store.bounds(self.queue).max.0 as i64 != self.offset;
+            let arrived = core.store.bounds(self.queue).max.0 as i64 != self.offset
+                || core.offsets.lock().has_reset(&self.group.config.group_name, self.queue);
             if !arrived && timeout_at(until, arrival).await.is_err() {
                 self.hold_until = None;
             }
@@ -142,6 +146,7 @@ impl Pull {
                     blocking,
                     &mut records,
                 )?;
+                self.count(core, found.count as usize, records.len(), found.next.0);
                 let status = if found.count > 0 {
                     ResponseCode::SUCCESS
                 } else if !(found.bounds.min.0..=found.bounds.max.0).contains(&from) {
@@ -166,6 +171,17 @@ impl Pull {
             records: records.into(),
             status,
         })
+    }
+
+    fn count(&self, core: &Core, messages: usize, bytes: usize, next: u64) {
+        if messages == 0 {
+            return core.traffic.missed.count(1, 0);
+        }
+        core.traffic.pulled.count(messages, bytes);
+        self.group.traffic.update(self.topic_key, |reading| {
+            reading.pulled.count(messages, bytes);
+            reading.pulled_to.insert(self.queue, next);
+        });
     }
 }
 

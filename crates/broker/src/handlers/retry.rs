@@ -75,6 +75,9 @@ pub(super) fn send_back(core: &Core, request: SendBack, _: &Connection) -> Resul
         ..original
     };
     placement.prepare(copy, &mut text)?.append(&mut core.sequencer()?);
+    if let Some(source) = core.catalog.read().topic(original.topic) {
+        group.traffic.update(source.key(), |it| it.sent_back.count(1, original.body.len()));
+    }
     Ok(())
 }
 

@@ -69,27 +69,23 @@ fn store(
         properties: request.properties.as_deref().unwrap_or_default(),
     };
     let marks = Marks::find(record.properties);
-    let queue = match core.catalog.read().topic(&request.topic) {
-        Some(topic) => Some(choose_queue(core, topic, request, &marks, &mut record)?),
-        None => None,
+    let known = core.catalog.read().topic(&request.topic).cloned();
+    let topic = match known {
+        Some(topic) => topic,
+        None => core.topic_for_send(
+            &request.topic,
+            &request.default_topic,
+            request.default_queue_count,
+        )?,
     };
-    let queue = match queue {
-        Some(queue) => queue,
-        None => {
-            let topic = core.topic_for_send(
-                &request.topic,
-                &request.default_topic,
-                request.default_queue_count,
-            )?;
-            choose_queue(core, &topic, request, &marks, &mut record)?
-        }
-    };
+    let queue = choose_queue(core, &topic, request, &marks, &mut record)?;
 
     let (ticket, mut sent) = if request.batch {
         store_batch(core, record, queue)?
     } else {
         PROPERTIES.with_borrow_mut(|text| store_one(core, request, record, &marks, queue, text))?
     };
+    topic.sent.count(sent.ids.0.len(), request.body.len());
     sent.transaction_id =
         request.properties.as_ref().zip(marks.unique_key).map(|(all, key)| all.slice_ref(key));
     Ok((ticket, sent))

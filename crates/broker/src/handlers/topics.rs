@@ -7,6 +7,7 @@ use kerolox_protocol::{Refusal, ResponseCode, names};
 use kerolox_remoting::Connection;
 use kerolox_store::QueueNumber;
 
+use super::admin::attributes;
 use crate::broker::{Core, invalid};
 use crate::placement::HIDDEN_QUEUES;
 use crate::state::{Catalog, Event, Topic};
@@ -27,7 +28,11 @@ pub(super) fn create_topic(
     let count = |name, value: i32| {
         u32::try_from(value).map_err(|_| invalid(format!("{name} is {value}, below zero")))
     };
+    let mut catalog = core.catalog.write();
+    let kept = catalog.topic(&request.topic).map(|topic| topic.config.attributes.clone());
+    let changes = request.attributes.as_deref().unwrap_or_default();
     let config = TopicConfig {
+        attributes: attributes::change(kept.unwrap_or_default(), changes)?,
         read_queue_nums: count("readQueueNums", request.read_queue_count)?,
         write_queue_nums: count("writeQueueNums", request.write_queue_count)?,
         perm: count("perm", request.perm)?,
@@ -40,7 +45,7 @@ pub(super) fn create_topic(
         order: request.ordered,
         ..plain(&request.topic, 0)
     };
-    core.set_topic(&mut core.catalog.write(), config).map(drop)
+    core.set_topic(&mut catalog, config).map(drop)
 }
 
 fn plain(name: &str, queue_count: u32) -> TopicConfig {
@@ -138,7 +143,9 @@ impl Core {
         let mut sequencer = self.sequencer()?;
         if let Some(topic) = catalog.remove_topic(name) {
             Event::TopicDeleted { topic: name }.append(&mut sequencer);
+            drop(sequencer);
             offsets.forget_topic(&topic);
+            self.traffic.forget_topic(&catalog, &topic);
         }
         Ok(())
     }
@@ -170,7 +177,7 @@ impl Core {
         }
         let first = sequencer.add_queues(added).0;
         queues.extend((first..first + added).map(QueueNumber));
-        let topic = Topic { config, queues };
+        let topic = Topic { config, queues, sent: Arc::default() };
         topic.with_event(|event| event.append(&mut sequencer));
         Ok(catalog.set_topic(topic))
     }

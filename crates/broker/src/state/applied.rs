@@ -39,6 +39,14 @@ impl Applied {
         self.permission.load(Ordering::Relaxed)
     }
 
+    /// Announces every topic again, since the bits limit each one's in the routes.
+    pub(crate) fn set_permission(&self, permission: u32) {
+        let watchers = self.topic_watchers.lock();
+        self.permission.store(permission, Ordering::Relaxed);
+        let topics = self.topics();
+        watchers.iter().for_each(|watcher| watcher(&topics));
+    }
+
     pub(crate) fn topics(&self) -> Vec<TopicConfig> {
         self.ledger.lock().catalog.topics().map(|topic| self.routed(topic.config.clone())).collect()
     }

@@ -10,17 +10,22 @@ use kerolox_store::QueueNumber;
 
 use super::Event;
 use crate::broker::invalid;
+use crate::traffic::{GroupTraffic, Meter};
 
 pub(crate) struct Topic {
     pub(crate) config: TopicConfig,
     /// By queue id, in ascending order. Lowering a queue count hides queues and keeps their messages.
     pub(crate) queues: Vec<QueueNumber>,
+    /// It outlasts changes to the settings.
+    pub(crate) sent: Arc<Meter>,
 }
 
 pub(crate) struct Group {
     pub(crate) config: GroupConfig,
     /// Queues from this number on were made after the group.
     pub(crate) first_newer_queue: QueueNumber,
+    /// It outlasts changes to the settings.
+    pub(crate) traffic: Arc<GroupTraffic>,
 }
 
 #[derive(Clone, Default)]
@@ -30,6 +35,12 @@ pub(crate) struct Catalog {
 }
 
 impl Topic {
+    /// Its first queue, which tells it from every other topic that has messages.
+    #[inline]
+    pub(crate) fn key(&self) -> QueueNumber {
+        self.queues.first().copied().unwrap_or_default()
+    }
+
     /// The queue `id`, if it is among the first `count`.
     #[inline]
     pub(crate) fn queue_below(&self, id: i32, count: u32) -> Result<QueueNumber, Refusal> {
@@ -92,13 +103,19 @@ impl Catalog {
         self.groups.values()
     }
 
-    pub(crate) fn set_topic(&mut self, topic: Topic) -> Arc<Topic> {
+    pub(crate) fn set_topic(&mut self, mut topic: Topic) -> Arc<Topic> {
+        if let Some(before) = self.topic(&topic.config.topic_name) {
+            topic.sent = before.sent.clone();
+        }
         let topic = Arc::new(topic);
         self.topics.insert(topic.config.topic_name.as_str().into(), topic.clone());
         topic
     }
 
-    pub(crate) fn set_group(&mut self, group: Group) -> Arc<Group> {
+    pub(crate) fn set_group(&mut self, mut group: Group) -> Arc<Group> {
+        if let Some(before) = self.group(&group.config.group_name) {
+            group.traffic = before.traffic.clone();
+        }
         let group = Arc::new(group);
         self.groups.insert(group.config.group_name.as_str().into(), group.clone());
         group

@@ -40,6 +40,7 @@ impl Ledger {
                 self.catalog.set_topic(Topic {
                     config: config.clone(),
                     queues: queues.into_iter().map(QueueNumber).collect(),
+                    sent: Default::default(),
                 });
                 return Ok(Some(config));
             }
@@ -53,6 +54,7 @@ impl Ledger {
                 self.catalog.set_group(Group {
                     config: parse(config)?,
                     first_newer_queue: QueueNumber(first_newer_queue),
+                    traffic: Default::default(),
                 });
             }
             Event::GroupDeleted { group, with_offsets } => {

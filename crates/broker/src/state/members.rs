@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use kerolox_protocol::Refusal;
 use kerolox_protocol::requests::membership::{ConsumerData, SubscriptionData};
+use kerolox_protocol::{Language, Refusal};
 use kerolox_remoting::{Connection, ConnectionId};
 
 use crate::filter::Filter;
@@ -21,6 +21,8 @@ const SILENCE_MAX: Duration = Duration::from_secs(120);
 pub(crate) struct Client {
     pub(crate) id: String,
     pub(crate) connection: Connection,
+    pub(crate) language: Language,
+    pub(crate) version: i32,
     pub(crate) heard_at: Instant,
 }
 
@@ -71,6 +73,17 @@ impl Members {
 
     pub(crate) fn producers(&self, group: &str) -> impl Iterator<Item = &Arc<Client>> {
         self.producers.get(group).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub(crate) fn producer_groups(&self) -> impl Iterator<Item = &str> {
+        self.producers.keys().map(String::as_str)
+    }
+
+    /// The groups in which some member subscribes to `topic`.
+    pub(crate) fn subscribers(&self, topic: &str) -> impl Iterator<Item = &str> {
+        let subscribes = |it: &Consumer| it.subscriptions.contains_key(topic);
+        let groups = self.consumers.iter().filter(move |(_, all)| all.values().any(subscribes));
+        groups.map(|(group, _)| group.as_str())
     }
 
     /// The newest connection of a producing client.

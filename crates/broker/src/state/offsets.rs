@@ -49,6 +49,17 @@ impl Offsets {
         }
     }
 
+    /// Commits for an operator. The next pull of the queue is sent to `offset`.
+    pub(crate) fn reset(&mut self, group: &str, queue: QueueNumber, offset: u64) {
+        self.take_reset(group, queue);
+        self.commit(group, queue, offset);
+        of_group(&mut self.cursors, group).entry(queue).or_default().reset = true;
+    }
+
+    pub(crate) fn has_reset(&self, group: &str, queue: QueueNumber) -> bool {
+        self.cursors.get(group).and_then(|queues| queues.get(&queue)).is_some_and(|it| it.reset)
+    }
+
     /// The offset that an operator has set, once.
     pub(crate) fn take_reset(&mut self, group: &str, queue: QueueNumber) -> Option<u64> {
         let cursor = self.cursors.get_mut(group)?.get_mut(&queue)?;
@@ -65,6 +76,22 @@ impl Offsets {
                 Event::OffsetCommitted { group: &group, queue: queue.0, offset }.append(sequencer);
             }
         }
+    }
+
+    /// The queues in which `group` has an offset.
+    pub(crate) fn queues_of(&self, group: &str) -> impl Iterator<Item = QueueNumber> {
+        self.cursors.get(group).into_iter().flat_map(|queues| queues.keys().copied())
+    }
+
+    /// The groups that have an offset in `topic`.
+    pub(crate) fn groups_in(&self, topic: &Topic) -> impl Iterator<Item = &str> {
+        let in_topic = |queue| topic.queues.binary_search(queue).is_ok();
+        let groups = self.cursors.iter().filter(move |(_, queues)| queues.keys().any(in_topic));
+        groups.map(|(group, _)| &**group)
+    }
+
+    pub(crate) fn forget_group(&mut self, group: &str) {
+        self.cursors.remove(group);
     }
 
     pub(crate) fn forget_topic(&mut self, topic: &Topic) {

@@ -47,7 +47,7 @@ payload! {
     }
     request [RequestCode::GET_CONSUMER_STATUS_FROM_CLIENT] -> Json<ClientOffsets>;
 
-    /// Tells a client, oneway, to go on from other offsets. C++ expects a body of another shape.
+    /// Tells a client, oneway, to go on from other offsets. C++ expects a [`ResetList`].
     pub struct ResetClientOffsets {
         "topic" => topic: Text,
         "group" => group: Text,
@@ -161,3 +161,24 @@ pub struct MemberOffsets {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct OffsetTable(#[serde(serialize_with = "object_keys")] pub BTreeMap<MessageQueue, i64>);
+
+/// The body of [`ResetClientOffsets`] for a C++ client.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResetList {
+    offset_table: Vec<ResetEntry>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct ResetEntry {
+    #[serde(flatten)]
+    queue: MessageQueue,
+    offset: i64,
+}
+
+impl From<&QueueOffsets> for ResetList {
+    fn from(offsets: &QueueOffsets) -> Self {
+        let entry = |(queue, offset)| ResetEntry { queue, offset };
+        Self { offset_table: offsets.offset_table.clone().into_iter().map(entry).collect() }
+    }
+}

@@ -1,0 +1,86 @@
+//! What operators and their tools ask: `mqadmin`, the dashboard and the Prometheus exporter.
+
+pub(super) mod attributes;
+mod catalog;
+mod connections;
+mod figures;
+mod lookup;
+mod progress;
+mod relay;
+mod reset;
+mod settings;
+
+use kerolox_protocol::requests::registry::DataVersion;
+use kerolox_protocol::requests::topic::MessageQueue;
+use kerolox_protocol::{Refusal, ResponseCode};
+use kerolox_store::QueueNumber;
+
+use super::{Lanes, Routes};
+use crate::broker::Core;
+use crate::clock::now_ms;
+use crate::state::Topic;
+
+impl Routes<'_> {
+    /// What may read from the disk runs on its lane, so that the rest answers while the disk is stuck.
+    pub(super) fn admin(self) -> Self {
+        let Lanes { disk, admin, relays, .. } = &self.core.lanes;
+        self.blocking(admin, catalog::topic_config)
+            .blocking(admin, catalog::all_topic_configs)
+            .blocking(admin, catalog::system_topics)
+            .writing(admin, catalog::delete_topic)
+            .blocking(admin, catalog::group_config)
+            .blocking(admin, catalog::all_group_configs)
+            .writing(admin, catalog::create_group)
+            .writing(admin, catalog::delete_group)
+            .blocking(admin, connections::consumers)
+            .blocking(admin, connections::producers)
+            .blocking(admin, connections::all_producers)
+            .blocking(admin, figures::runtime_info)
+            .blocking(admin, figures::stats)
+            .blocking(admin, settings::get)
+            .blocking(admin, settings::update)
+            .blocking(admin, progress::topic_groups)
+            .blocking(disk, progress::topic_stats)
+            .blocking(disk, progress::consume_stats)
+            .writing(disk, reset::reset_offsets)
+            .blocking(disk, lookup::query)
+            .blocking(disk, lookup::view)
+            .deferred(relays, relay::running_info)
+            .deferred(relays, relay::member_offsets)
+            .deferred_on(disk, relay::consume_directly)
+    }
+}
+
+/// The first `count` queues of `topic`, as clients name them and as the store does.
+fn queues(
+    core: &Core,
+    topic: &Topic,
+    count: u32,
+) -> impl Iterator<Item = (MessageQueue, QueueNumber)> {
+    let name = |queue_id| MessageQueue {
+        broker_name: core.config.name.clone(),
+        queue_id,
+        topic: topic.config.topic_name.clone(),
+    };
+    (0..count as i32).map(name).zip(topic.queues.iter().copied())
+}
+
+/// Tools compare versions only to see whether they have missed a change, so each answer has its own.
+fn fresh_version() -> DataVersion {
+    DataVersion { timestamp: now_ms(), ..DataVersion::default() }
+}
+
+/// Apache RocketMQ's code for most things that are not there.
+fn failed(remark: impl Into<String>) -> Refusal {
+    Refusal::new(ResponseCode::SYSTEM_ERROR, remark)
+}
+
+fn no_such_group(name: &str) -> Refusal {
+    let remark = format!("the consumer group {name:?} does not exist on this broker");
+    Refusal::new(ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST, remark)
+}
+
+/// A stranger's text, cut to a length that suits a remark.
+fn excerpt(text: &str) -> String {
+    text.chars().take(256).collect()
+}
