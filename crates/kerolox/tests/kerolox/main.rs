@@ -4,4 +4,5 @@ mod cluster;
 mod config;
 mod ephemeral;
 mod fixture;
+mod kills;
 mod process;

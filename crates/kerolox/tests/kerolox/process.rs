@@ -31,7 +31,7 @@ fn failure(data: &Path, arguments: &[&str]) -> String {
     process.log()
 }
 
-struct Process {
+pub struct Process {
     child: Child,
     stdout: BufReader<ChildStdout>,
     log: PathBuf,
@@ -39,7 +39,7 @@ struct Process {
 }
 
 impl Process {
-    fn spawn(data: &Path, arguments: &[&str]) -> Self {
+    pub fn spawn(data: &Path, arguments: &[&str]) -> Self {
         let folder = tempdir().unwrap();
         let log = folder.path().join("log");
         let mut command = serve(data, arguments);
@@ -55,7 +55,7 @@ impl Process {
     }
 
     /// The addresses of the ready line, which must name these parts and nothing else.
-    fn ready<const N: usize>(&mut self, parts: [&str; N]) -> [SocketAddr; N] {
+    pub fn ready<const N: usize>(&mut self, parts: [&str; N]) -> [SocketAddr; N] {
         let line = self.read_line();
         let addresses = line.split([' ', ',', '\n']).filter_map(|word| word.parse().ok());
         let addresses: Vec<SocketAddr> = addresses.collect();
@@ -84,7 +84,7 @@ impl Drop for Process {
     }
 }
 
-const BOTH: [&str; 2] = ["name server", "broker"];
+pub const BOTH: [&str; 2] = ["name server", "broker"];
 
 #[test]
 fn routes_are_served_from_the_ready_line_on_and_again_after_either_signal() {
