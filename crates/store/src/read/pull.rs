@@ -9,6 +9,8 @@ use crate::{Blocking, QueueNumber, ReadError, Store, TagHash};
 
 /// How many entries a filtered read looks at in one step.
 const STEP_ENTRIES: u64 = 1024;
+/// How much a read may fetch to test properties, past its first record. It may be on an I/O thread.
+const TESTED_BYTES_MAX: usize = 2 << 20;
 
 /// The offsets of a queue's readable messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +37,7 @@ pub struct Limits {
 pub struct Filter<'a> {
     /// Only those whose tag has one of these hashes. The others are skipped without being read.
     pub tags: Option<&'a [TagHash]>,
-    /// Of those, only the ones whose properties pass this test.
+    /// Of those, only the ones whose properties pass this test. One read tests about 2 MiB of records at most.
     pub properties: Option<&'a dyn Fn(&str) -> bool>,
 }
 
@@ -81,6 +83,7 @@ impl Store {
             next: from.0,
             end: bounds.max.0.min(from.0 + u64::from(limits.entries.max(1))),
             count: 0,
+            tested_bytes: 0,
             count_max: limits.messages.max(1),
             out_max: out.len().saturating_add(limits.bytes),
             out,
@@ -101,6 +104,7 @@ struct Pull<'a, 'f> {
     end: u64,
     count: u32,
     count_max: u32,
+    tested_bytes: usize,
     out: &'a mut Vec<u8>,
     out_max: usize,
 }
@@ -143,17 +147,21 @@ impl Pull<'_, '_> {
     /// Picks the first candidates that fit the limits, and returns how many of `entries` that settles.
     fn choose(&mut self, entries: &[Entry], chosen: &mut Vec<Entry>) -> usize {
         chosen.clear();
-        let mut size = self.out.len();
+        let (mut size, mut tested) = (self.out.len(), self.tested_bytes);
         for (examined, entry) in
             entries.iter().enumerate().filter(|(_, entry)| self.tag_matches(entry))
         {
             size += entry.seal.length();
             let taken = self.count + chosen.len() as u32;
-            if taken == self.count_max || (taken > 0 && size > self.out_max) {
+            let tested_enough = tested > 0 && tested + entry.seal.length() > TESTED_BYTES_MAX;
+            if taken == self.count_max || (taken > 0 && size > self.out_max) || tested_enough {
                 if chosen.is_empty() {
                     self.end = self.next + examined as u64;
                 }
                 return examined;
+            }
+            if self.filter.properties.is_some() {
+                tested += entry.seal.length();
             }
             chosen.push(*entry);
         }
@@ -174,6 +182,7 @@ impl Pull<'_, '_> {
                 let record = cursor..cursor + entry.seal.length();
                 let Some(bytes) = self.out.get(record.clone()) else { break };
                 let passes = self.filter.properties.map_or(Ok(true), |test| {
+                    self.tested_bytes += bytes.len();
                     self.reader.decode(segment, entry, bytes).map(|record| test(record.properties))
                 });
                 cursor = record.end;

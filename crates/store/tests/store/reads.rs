@@ -291,3 +291,17 @@ fn totals_cover_every_segment() {
         );
     });
 }
+
+#[test]
+fn a_property_filter_tests_a_bounded_number_of_bytes_and_reports_its_progress() {
+    let rig = Rig::new(Flush::Sync, 4 << 20, 1);
+    for kib in [700, 700, 700, 3000, 700] {
+        rig.send(0, &"x".repeat(kib << 10));
+    }
+    let filter = Filter { tags: None, properties: Some(&|_| false) };
+    let next = |from| {
+        let (queue, from) = (QueueNumber(0), QueueOffset(from));
+        rig.read(queue, from, NO_LIMITS, filter, Blocking::Yes, &mut vec![]).unwrap().next.0
+    };
+    assert_eq!([0, 2, 3, 4].map(next), [2, 3, 4, 5]);
+}
