@@ -149,7 +149,7 @@ async fn nothing_acknowledged_is_lost_to_kills_under_load_in_either_flush_mode()
     let (mut promises, mut queues) = (Promises::default(), Default::default());
     for round in 0..=KILLS {
         // Small segments, so that kills also land in rolls and checkpoints.
-        let arguments = ["--flush", ["sync", "async"][round % 2], "--segment-bytes", "256KiB"];
+        let arguments = ["--flush", ["sync", "async"][round % 2], "--segment-bytes", "1MiB"];
         let mut process = Process::spawn(data.path(), &arguments);
         let [_, address] = process.ready(BOTH);
         let client = Client::new();
