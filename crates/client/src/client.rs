@@ -1,0 +1,209 @@
+//! The handle that producers and consumers are made from.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use kerolox_protocol::requests::route::{GetRoute, TopicRoute};
+use kerolox_protocol::{Encoding, ResponseCode, Text, names};
+use kerolox_remoting::{Peer, Settings};
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep};
+
+use crate::error::call;
+use crate::producer::Producers;
+use crate::route::{self, Routes};
+use crate::session::Session;
+use crate::{Error, Hop, Producer, Queue};
+
+/// A connection to a cluster. Clones are cheap, and share its routes and sockets.
+///
+/// ```no_run
+/// use kerolox_client::{Client, Message};
+///
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let client = Client::connect("localhost:9876").await?;
+/// client.producer().send(Message::new("orders", "hello")).await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) options: ClientBuilder,
+    pub(crate) runtime: Handle,
+    pub(crate) name_server: Peer,
+    /// The broker connections of everything but consumers, which have their own.
+    pub(crate) session: Session,
+    pub(crate) producers: Arc<Producers>,
+    pub(crate) routes: Routes,
+}
+
+impl Client {
+    /// Connects to one of the name servers in a list such as `10.0.0.1:9876;10.0.0.2:9876`.
+    /// Semicolons, commas and spaces all separate addresses.
+    pub async fn connect(name_servers: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder(name_servers).connect().await
+    }
+
+    /// For options other than the defaults.
+    pub fn builder(name_servers: impl AsRef<str>) -> ClientBuilder {
+        let addresses = name_servers.as_ref().split([';', ',']).flat_map(str::split_whitespace);
+        ClientBuilder {
+            name_servers: addresses.map(String::from).collect(),
+            id: None,
+            settings: Settings { encoding: Encoding::Binary, ..Settings::default() },
+            route_refresh: Duration::from_secs(30),
+            decompressed_bytes_max: 64 << 20,
+        }
+    }
+
+    /// The name under which brokers list this client.
+    pub fn id(&self) -> &str {
+        self.0.session.id()
+    }
+
+    /// A producer with the default options. See [`Producer::builder`] for others.
+    pub fn producer(&self) -> Producer {
+        Producer::builder(self).start()
+    }
+
+    /// The queues of `topic` that can be read, in order, as the name server has them now.
+    pub async fn queues(&self, topic: &str) -> Result<Vec<Queue>, Error> {
+        let topic = Text::from(topic);
+        Ok(route::readable(&topic, &self.look_up(&topic).await?))
+    }
+
+    /// Waits until the sends under way are answered and oneway sends are written, then closes the
+    /// connections of every clone and its producers. Consumers are closed on their own.
+    pub async fn close(&self) {
+        self.0.session.close(self.0.options.settings.timeout).await;
+    }
+
+    /// Asks the name server where `topic` is.
+    pub(crate) async fn look_up(&self, topic: &Text) -> Result<TopicRoute, Error> {
+        names::check_topic(topic)?;
+        let peer = &self.0.name_server;
+        match call(Hop::NameServer, peer, &GetRoute { topic: topic.clone() }).await {
+            Ok(route) => route
+                .parse()
+                .map_err(|error| error.to_string())
+                .and_then(route::check)
+                .map_err(|problem| Error::bad_reply(Hop::NameServer, peer, problem)),
+            Err(error) if error.code() == Some(ResponseCode::TOPIC_NOT_EXIST) => {
+                Err(Error::NoTopic { topic: topic.clone(), name_server: peer.to_string() })
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("id", &self.id())
+            .field("name_servers", &self.0.options.name_servers)
+            .finish()
+    }
+}
+
+/// The options of a [`Client`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClientBuilder {
+    pub(crate) name_servers: Vec<String>,
+    id: Option<String>,
+    pub(crate) settings: Settings,
+    pub(crate) route_refresh: Duration,
+    pub(crate) decompressed_bytes_max: usize,
+}
+
+impl ClientBuilder {
+    /// Sets the client's id, which no other client may have. The default is its IP address, its
+    /// process id and a random number.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
+    /// Sets how long one request may take, connecting included. 3 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = timeout;
+        self
+    }
+
+    /// Sets how often routes are fetched again while nothing fails. 30 s.
+    pub fn route_refresh(self, route_refresh: Duration) -> Self {
+        Self { route_refresh, ..self }
+    }
+
+    /// Sets the most that a received body may decompress to. 64 MiB.
+    pub fn decompressed_bytes_max(self, decompressed_bytes_max: usize) -> Self {
+        Self { decompressed_bytes_max, ..self }
+    }
+
+    /// Changes the connections' limits and timers.
+    pub fn settings(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.settings);
+        self
+    }
+
+    /// Connects to a name server. The client runs on the tokio runtime that this is called in.
+    pub async fn connect(self) -> Result<Client, Error> {
+        self.check()?;
+        let started = Instant::now();
+        let remoting = kerolox_remoting::Client::builder().settings(self.settings.clone()).build();
+        let name_server = remoting.any_of(&self.name_servers);
+        let connection = name_server.connection().await.map_err(|cause| Error::Connect {
+            hop: Hop::NameServer,
+            elapsed: started.elapsed(),
+            cause: cause.into(),
+        })?;
+        let id = self.id.clone().unwrap_or_else(|| {
+            let ip = connection.local_address().ip();
+            format!("{ip}@{}#{:012x}", std::process::id(), fastrand::u64(..1 << 48))
+        });
+        let producers = Arc::<Producers>::default();
+        let router = producers.router(self.decompressed_bytes_max);
+        let shared = Arc::new(Shared {
+            session: Session::new(id, self.settings.clone(), router),
+            runtime: Handle::current(),
+            routes: Routes::default(),
+            options: self,
+            name_server,
+            producers,
+        });
+        tokio::spawn(refresh_routes(Arc::downgrade(&shared), shared.options.route_refresh));
+        Ok(Client(shared))
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let has_port = |address: &&String| {
+            let (host, port) = address.rsplit_once(':').unwrap_or_default();
+            !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
+        };
+        let problem = if self.name_servers.is_empty() {
+            "no name server address was given".into()
+        } else if let Some(bad) = self.name_servers.iter().find(|address| !has_port(address)) {
+            format!("the name server address {bad:?} is not of the form host:port")
+        } else if let Some(bad) =
+            self.id.as_ref().filter(|id| id.is_empty() || id.contains(char::is_control))
+        {
+            format!("the client id {bad:?} is empty or has a control character")
+        } else if self.route_refresh.is_zero() {
+            "the time between route refreshes must be above zero".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(problem))
+    }
+}
+
+/// Ends with the client.
+async fn refresh_routes(client: Weak<Shared>, interval: Duration) {
+    loop {
+        sleep(interval).await;
+        let Some(client) = client.upgrade().map(Client) else { return };
+        client.refresh_routes().await;
+    }
+}
