@@ -1,11 +1,13 @@
 //! Which messages a subscription takes.
 
+mod sql;
 mod tags;
 
 use std::sync::Arc;
 
 use kerolox_protocol::{Refusal, ResponseCode};
 use kerolox_store::TagHash;
+use sql::Sql;
 use tags::Tags;
 
 /// A parsed expression. Clones are cheap.
@@ -13,6 +15,7 @@ use tags::Tags;
 pub(crate) enum Filter {
     All,
     Tags(Arc<Tags>),
+    Sql(Arc<Sql>),
 }
 
 /// Whether an expression type stands for tags, as an absent one does.
@@ -23,7 +26,10 @@ pub(crate) fn is_tag_type(expression_type: &str) -> bool {
 impl Filter {
     pub(crate) fn parse(expression_type: &str, expression: &str) -> Result<Self, Refusal> {
         let parsed = match expression_type {
-            _ if !is_tag_type(expression_type) => Err("its type is unknown".to_owned()),
+            "SQL92" => Sql::parse(expression).map(|sql| Self::Sql(Arc::new(sql))),
+            _ if !is_tag_type(expression_type) => {
+                Err("its type is neither TAG nor SQL92".to_owned())
+            }
             _ if matches!(expression.trim(), "" | "*") => Ok(Self::All),
             _ => Tags::parse(expression).map(|tags| Self::Tags(Arc::new(tags))),
         };
@@ -41,7 +47,7 @@ impl Filter {
     pub(crate) fn tag_hashes(&self) -> Option<&[TagHash]> {
         match self {
             Self::Tags(tags) => Some(tags.hashes()),
-            Self::All => None,
+            Self::All | Self::Sql(_) => None,
         }
     }
 
@@ -49,6 +55,7 @@ impl Filter {
         match self {
             Self::All => true,
             Self::Tags(tags) => tags.matches(properties),
+            Self::Sql(sql) => sql.matches(properties),
         }
     }
 }

@@ -1,0 +1,58 @@
+//! SQL92 expressions over a message's properties: `region = 'eu' AND price BETWEEN 10 AND 20`.
+//!
+//! The answers are Apache RocketMQ's, also where those are not standard SQL. It stops reading at the
+//! first word that does not fit and uses what it has by then; here that is an error.
+
+mod expression;
+mod grammar;
+#[cfg(test)]
+mod tests;
+mod token;
+mod value;
+
+use expression::Expression;
+use kerolox_protocol::message::properties;
+use value::Value;
+
+const BYTES_MAX: usize = 64 << 10;
+/// How many different properties an expression may name. Their values fit on the stack.
+const NAMES_MAX: usize = 64;
+
+pub(crate) struct Sql {
+    names: Vec<Box<str>>,
+    condition: Expression,
+}
+
+/// What is wrong with an expression, and the byte at which it is.
+struct Problem {
+    at: usize,
+    cause: String,
+}
+
+impl Problem {
+    fn new(at: usize, cause: impl Into<String>) -> Self {
+        Self { at, cause: cause.into() }
+    }
+}
+
+impl Sql {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        if text.len() > BYTES_MAX {
+            return Err(format!("it takes {} bytes, and the limit is {BYTES_MAX}", text.len()));
+        }
+        grammar::parse(text).map_err(|Problem { at, cause }| {
+            format!("at character {}: {cause}", text[..at].chars().count() + 1)
+        })
+    }
+
+    /// Reads the properties once, however often the expression names them.
+    pub(super) fn matches(&self, properties: &str) -> bool {
+        let mut values = [None; NAMES_MAX];
+        for (name, value) in properties::iter(properties) {
+            if let Some(slot) = self.names.iter().position(|known| **known == *name) {
+                values[slot] = Some(value);
+            }
+        }
+        matches!(self.condition.evaluate(&values), Ok(Some(Value::Bool(true))))
+    }
+}
