@@ -83,6 +83,9 @@ pub enum Error {
         /// What is wrong with the reply.
         problem: String,
     },
+    /// The tokio runtime that the client was made in has shut down.
+    #[error("the client's runtime has shut down")]
+    Stopped,
     /// A message's body is damaged, or decompresses to more than the client's limit.
     #[error("cannot decompress the message at offset {offset} of {queue}: {problem}")]
     BadBody {

@@ -1,6 +1,7 @@
 //! An async client for kerolox and Apache RocketMQ.
 
 mod client;
+mod consumer;
 mod error;
 mod message;
 mod producer;
@@ -8,6 +9,7 @@ mod route;
 mod session;
 
 pub use client::{Client, ClientBuilder};
+pub use consumer::{Allocation, Consumer, ConsumerBuilder, Delivery, Handling, QueueStatus, Start};
 pub use error::{Error, Hop};
 #[doc(no_inline)]
 pub use kerolox_protocol::{Bytes, ResponseCode, Text, message::OffsetId};

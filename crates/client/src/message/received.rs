@@ -23,6 +23,8 @@ pub struct Received {
     record: u32,
     body: Range<u32>,
     is_compressed: bool,
+    /// Those that did not go through a broker.
+    local_retries: u32,
     decompressed: Option<Arc<Bytes>>,
 }
 
@@ -55,6 +57,7 @@ impl Received {
                     record: (reply.records.len() - before) as u32,
                     body: body..body + record.body.len() as u32,
                     is_compressed: record.sys_flag & sys_flag::COMPRESSED != 0,
+                    local_retries: 0,
                     decompressed: None,
                 });
             }
@@ -75,6 +78,10 @@ impl Received {
             (self.decompressed, self.is_compressed) = (Some(Arc::new(plain.into())), false);
         }
         Ok(())
+    }
+
+    pub(crate) fn retried(self) -> Self {
+        Self { local_retries: self.local_retries.saturating_add(1), ..self }
     }
 
     /// The body, decompressed.
@@ -158,9 +165,9 @@ impl Received {
         self.record().flag
     }
 
-    /// How often consumers have handed the message back to the broker.
+    /// How often consumers have failed at the message.
     pub fn retries(&self) -> u32 {
-        self.record().reconsume_count.max(0) as u32
+        self.local_retries.saturating_add(self.record().reconsume_count.max(0) as u32)
     }
 
     /// When the producer sent it, by the producer's clock.

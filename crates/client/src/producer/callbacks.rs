@@ -60,8 +60,7 @@ impl Callbacks {
         }
         let job = Job { producer: producer.clone(), send, choice, callback, places };
         if let Err(mpsc::error::SendError(job)) = self.jobs.send(job) {
-            let error = Error::Invalid("the client's runtime has shut down".into());
-            (job.callback)(Err(error.into()));
+            (job.callback)(Err(Error::Stopped.into()));
         }
     }
 

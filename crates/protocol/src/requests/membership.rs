@@ -107,7 +107,7 @@ pub struct ConsumerData {
     pub unit_mode: bool,
 }
 
-/// A filter on one topic. Clients also send hashes of the tags, but Go and C++ get them wrong.
+/// A filter on one topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SubscriptionData {
@@ -119,6 +119,13 @@ pub struct SubscriptionData {
     pub expression_type: String,
     /// A higher version replaces a lower one.
     pub sub_version: i64,
+    /// The tags in the expression. Written for Apache RocketMQ, and never read.
+    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
+    pub tags_set: Vec<String>,
+    /// Java's hash of each tag, by which Apache RocketMQ filters for the whole group. Never read,
+    /// since Go and C++ get them wrong.
+    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
+    pub code_set: Vec<i32>,
 }
 
 /// Who drives a consumer's pulls. The order is Java's, because C++ sends ordinals.
