@@ -119,8 +119,12 @@ impl<S: Stream> Driver<S> {
             let transmitted = self.transmit(cx, &mut turn);
             let was_full = was_full?;
             transmitted?;
-            self.keep_time()?;
-            if turn.read_bytes == 0 || turn.write_bytes == 0 {
+            // The timer is set only before a rest, which a flooded connection never gets.
+            let used_up = turn.read_bytes == 0 || turn.write_bytes == 0;
+            if used_up || self.now >= self.timer.deadline() {
+                self.keep_time()?;
+            }
+            if used_up {
                 return Poll::Ready(Ok(()));
             }
             if was_full && self.connection.has_room() {
@@ -283,9 +287,6 @@ impl<S: Stream> Driver<S> {
 
     /// Ends overdue calls, pings, and notices a dead or idle connection.
     fn keep_time(&mut self) -> Result<(), CloseReason> {
-        if self.now < self.timer.deadline() {
-            return Ok(());
-        }
         let shared = &self.connection.0;
         let mut state = shared.state.lock();
         if state.close_by.is_some_and(|deadline| self.now >= deadline) {
@@ -313,6 +314,7 @@ impl<S: Stream> Driver<S> {
                 self.inbox.poll_read(cx, Pin::new(&mut self.stream), self.connection.side())
             })
             .await?;
+            tokio::task::yield_now().await;
         }
     }
 }

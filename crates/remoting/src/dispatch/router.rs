@@ -194,8 +194,13 @@ impl Router {
         &self.0.hooks
     }
 
-    pub(crate) fn handler_name(&self, code: RequestCode) -> Option<&'static str> {
-        self.route(code).map(|route| route.handler_name)
+    /// Each handler's code, `None` for the fallback, and its name.
+    pub(crate) fn handler_names(
+        &self,
+    ) -> impl Iterator<Item = (Option<RequestCode>, &'static str)> {
+        let routes = self.0.routes.iter().map(|(code, route)| (Some(*code), route));
+        let fallback = self.0.fallback.iter().map(|route| (None, route));
+        routes.chain(fallback).map(|(code, route)| (code, route.handler_name))
     }
 
     pub(crate) fn announce(&self, connection: &Connection, event: Event) {

@@ -72,7 +72,7 @@ impl IoThreads {
     /// Lets the watchdog name `router`'s handlers.
     pub(super) fn watch(&self, router: &Router) {
         if let Some(watchdog) = &self.watchdog {
-            watchdog.learn(router.clone());
+            watchdog.learn(router);
         }
     }
 }

@@ -85,6 +85,7 @@ impl Server {
 
     /// Serves `router` on a stream that came from elsewhere, such as an in-memory pipe.
     pub fn serve_stream(&self, stream: impl Stream, addresses: Addresses, router: Router) {
+        self.threads.watch(&router);
         let side = self.side.clone();
         self.side.tasks.spawn_on(
             async move { drive(stream, addresses, &side, router).await },

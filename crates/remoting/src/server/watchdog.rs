@@ -1,6 +1,7 @@
 //! Reports an I/O thread that has stopped serving its connections, and what it is running.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
@@ -8,6 +9,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use kerolox_protocol::RequestCode;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use crate::Router;
@@ -60,7 +62,7 @@ impl Watched {
         (watched, move || HANDLING.with(|cell| _ = cell.set(handling)))
     }
 
-    fn check(&mut self, routers: &[Router], side: &Side) {
+    fn check(&mut self, handlers: &Handlers, side: &Side) {
         let waited = self.probed_at.elapsed();
         if self.responded.swap(false, Ordering::Relaxed) {
             if std::mem::take(&mut self.reported) {
@@ -75,10 +77,7 @@ impl Watched {
             side.counters.threads_blocked.add(1);
             let place = match self.handling.load(Ordering::Relaxed).try_into().map(RequestCode) {
                 Ok(code) => {
-                    let handler = routers
-                        .iter()
-                        .find_map(|router| router.handler_name(code))
-                        .unwrap_or("the handler");
+                    let handler = handlers.name(code);
                     format!(
                         "in {handler}, for request {code}; a handler that blocks belongs on a thread lane"
                     )
@@ -93,29 +92,43 @@ impl Watched {
     }
 }
 
+/// The names of the handlers of all the server's routers, by code.
+#[derive(Default)]
+struct Handlers(Mutex<BTreeSet<(Option<RequestCode>, &'static str)>>);
+
+impl Handlers {
+    /// Two listeners may each have a handler for one code.
+    fn name(&self, code: RequestCode) -> String {
+        let handlers = self.0.lock();
+        let named = |code| -> Vec<_> {
+            handlers.iter().filter(|handler| handler.0 == code).map(|handler| handler.1).collect()
+        };
+        let names = [named(Some(code)), named(None)].into_iter().find(|names| !names.is_empty());
+        names.map_or("a hook".into(), |names| names.join(" or "))
+    }
+}
+
 /// The watchdog's thread ends when this is dropped.
-pub(super) struct Watchdog(mpsc::Sender<Router>);
+pub(super) struct Watchdog {
+    handlers: Arc<Handlers>,
+    _running: mpsc::Sender<()>,
+}
 
 impl Watchdog {
     pub(super) fn start(mut threads: Vec<Watched>, side: Arc<Side>) -> io::Result<Self> {
-        let (sender, receiver) = mpsc::channel();
+        let (running, stopped) = mpsc::channel();
+        let watchdog = Self { handlers: Arc::default(), _running: running };
+        let handlers = watchdog.handlers.clone();
         let period = (side.settings.blocked_after / 2).max(Duration::from_millis(1));
         std::thread::Builder::new().name("watchdog".into()).spawn(move || {
-            let mut routers = Vec::new();
-            loop {
-                match receiver.recv_timeout(period) {
-                    Ok(router) => routers.push(router),
-                    Err(RecvTimeoutError::Timeout) => {
-                        threads.iter_mut().for_each(|thread| thread.check(&routers, &side))
-                    }
-                    Err(RecvTimeoutError::Disconnected) => return,
-                }
+            while stopped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
+                threads.iter_mut().for_each(|thread| thread.check(&handlers, &side));
             }
         })?;
-        Ok(Self(sender))
+        Ok(watchdog)
     }
 
-    pub(super) fn learn(&self, router: Router) {
-        _ = self.0.send(router);
+    pub(super) fn learn(&self, router: &Router) {
+        self.handlers.0.lock().extend(router.handler_names());
     }
 }
