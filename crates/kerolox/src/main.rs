@@ -1,5 +1,6 @@
 //! The `kerolox` command. Each subcommand is a module.
 
+mod bench;
 mod options;
 mod serve;
 mod show_config;
@@ -13,15 +14,18 @@ use clap::Parser;
 #[command(name = "kerolox", version)]
 enum Command {
     /// Run a name server and a broker, or one of them
-    Serve(options::Options),
+    Serve(serve::Serve),
     /// Print the settings that `serve` would run with, as TOML
     Config(options::Options),
+    /// Load any RocketMQ-compatible server, and report its rate and latency
+    Bench(bench::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Serve(options) => serve::run(&options),
+        Command::Serve(serve) => serve::run(serve),
         Command::Config(options) => show_config::run(&options),
+        Command::Bench(options) => bench::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

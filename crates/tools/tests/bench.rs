@@ -15,7 +15,10 @@ use kerolox_protocol::requests::route::{
 };
 use kerolox_protocol::requests::send::{OffsetIds, SendMessage, Sent};
 use kerolox_protocol::requests::topic::CreateTopic;
-use kerolox_remoting::{Connection, Json, Refusal, ResponseCode, Router, Server, Settings};
+use kerolox_protocol::requests::transaction::EndTransaction;
+use kerolox_remoting::{
+    Connection, Json, Payload, Refusal, ResponseCode, Router, Server, Settings,
+};
 use kerolox_tools::bench::{Bench, BenchError, Report};
 use parking_lot::Mutex;
 
@@ -31,15 +34,16 @@ struct State {
     queues: Vec<Vec<SendMessage>>,
     senders: BTreeSet<SocketAddr>,
     route_requests: u64,
-    /// The codes that the next sends are refused with, last first.
+    /// The codes of the next sends' replies, last first.
     script: Vec<ResponseCode>,
     /// How many times the next sends are stored, last first.
     copies: Vec<usize>,
     garble_records: bool,
+    decisions: Vec<EndTransaction>,
 }
 
 struct Mock {
-    _server: Server,
+    server: Server,
     address: SocketAddr,
     state: Arc<Mutex<State>>,
 }
@@ -65,9 +69,10 @@ impl Mock {
             .on(with_state!(State::create))
             .on(with_state!(State::max_offset))
             .on(with_state!(State::send))
+            .on(with_state!(State::decide))
             .on(with_state!(State::pull));
         let server = Server::new(Settings { io_threads: 1, ..Settings::default() });
-        Self { address: server.listen("127.0.0.1:0", router).unwrap(), _server: server, state }
+        Self { address: server.listen("127.0.0.1:0", router).unwrap(), server, state }
     }
 
     fn bench(&self, arguments: &str) -> Result<Report, BenchError> {
@@ -121,8 +126,9 @@ impl State {
 
     fn send(&mut self, request: SendMessage, connection: &Connection) -> Result<Sent, Refusal> {
         self.senders.insert(connection.peer_address());
-        if let Some(code) = self.script.pop() {
-            return Err(Refusal::new(code, "as scripted"));
+        let status = self.script.pop().unwrap_or(ResponseCode::SUCCESS);
+        if !Sent::is_reply(status) {
+            return Err(Refusal::new(status, "as scripted"));
         }
         let (queue_id, store_host) = (request.queue_id, connection.local_address());
         let queue = &mut self.queues[queue_id as usize];
@@ -136,8 +142,13 @@ impl State {
             transaction_id: None,
             region: None,
             trace_on: false,
-            status: ResponseCode::SUCCESS,
+            status,
         })
+    }
+
+    fn decide(&mut self, request: EndTransaction, _: &Connection) -> Result<(), Refusal> {
+        self.decisions.push(request);
+        Ok(())
     }
 
     fn pull(&mut self, request: PullMessage, connection: &Connection) -> Result<Pulled, Refusal> {
@@ -215,6 +226,27 @@ fn sends_look_like_a_stock_producers_in_both_encodings() {
         }
         assert_eq!(all().map(|sent| &sent.body).collect::<BTreeSet<_>>().len(), 400);
         assert!(all().all(|sent| sent.body.len() == 100 && property(sent, "color") == "red"));
+    }
+}
+
+#[test]
+fn every_half_message_is_committed_by_its_offsets() {
+    let mock = Mock::start();
+    assert_eq!(mock.bench("send -q 1 --transaction --count 300").unwrap().succeeded, 300);
+    while mock.state.lock().decisions.len() < 300 {
+        assert!(!mock.server.connections().is_empty() || mock.state.lock().decisions.len() == 300);
+        std::thread::yield_now();
+    }
+    let state = mock.state.lock();
+    for decision in &state.decisions {
+        let half = &state.queues[0][decision.queue_offset as usize];
+        assert_eq!((half.sys_flag, property(half, "TRAN_MSG")), (4, "true"));
+        assert_eq!(decision.producer_group, property(half, "PGROUP"));
+        assert_eq!(decision.message_id.as_deref(), Some(property(half, "UNIQ_KEY")));
+        assert_eq!(
+            (decision.decision, decision.physical_offset),
+            (8, 1000 + decision.queue_offset)
+        );
     }
 }
 

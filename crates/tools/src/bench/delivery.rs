@@ -129,6 +129,9 @@ impl Arrivals {
             self.seen[word] |= bit;
             self.delivered.messages += 1;
             self.delivered.seconds = (now - self.started).as_secs_f64();
+            if self.delivered.messages == 1 {
+                self.delivered.first_seconds = self.delivered.seconds;
+            }
         }
     }
 }

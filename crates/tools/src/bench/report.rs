@@ -69,6 +69,8 @@ pub struct Refused {
 pub struct Delivered {
     /// Messages of this run, each counted once.
     pub messages: u64,
+    /// From the first send until the first of them arrived.
+    pub first_seconds: f64,
     /// From the first send until the last of them arrived.
     pub seconds: f64,
     /// What went wrong with the first pull that failed.

@@ -4,11 +4,12 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use clap::value_parser;
-use kerolox_protocol::message::{BODY_BYTES_MAX, properties};
+use kerolox_protocol::message::{BODY_BYTES_MAX, properties, sys_flag};
 use kerolox_protocol::names::AUTO_CREATE_TOPIC;
-use kerolox_protocol::requests::send::SendMessage;
+use kerolox_protocol::requests::send::{SendMessage, Sent};
+use kerolox_protocol::requests::transaction::EndTransaction;
 use kerolox_protocol::{Bytes, FieldError, FieldSink, Frame, Payload, Request, RequestCode};
-use kerolox_remoting::{CallError, Peer};
+use kerolox_remoting::{CallError, Peer, Refusal, ResponseCode};
 
 use super::delivery::{Consumer, UniqueKeys};
 use super::topic::{Access, GROUP, Layout, Target};
@@ -37,6 +38,9 @@ pub struct Args {
     /// A further property for every message, such as TIMER_DELAY_MS=1000. May be repeated.
     #[arg(long, value_name = "NAME=VALUE", value_parser = property)]
     property: Vec<(String, String)>,
+    /// Send half messages, and commit each as a stock producer does.
+    #[arg(long)]
+    transaction: bool,
     /// Read the messages back meanwhile, and wait until all have arrived or none has for --timeout.
     #[arg(long)]
     consume: bool,
@@ -60,11 +64,18 @@ pub(super) async fn run(args: &Args) -> Result<Report, BenchError> {
     let sender = |peers: &Rc<[Peer]>| Sender {
         peers: peers.clone(),
         messages: messages.clone(),
-        request: Outgoing::new(&args.target),
+        request: Outgoing::new(args),
     };
     let mut report = load.drive(&connections, sender).await;
     if let Some(consumer) = consumer {
         report.delivered = Some(consumer.wait_for(report.messages, load.timeout).await);
+    }
+    // A commit is oneway, so the last ones may still be waiting for their socket.
+    for peer in connections.iter().flat_map(|peers| peers.iter()).filter(|_| args.transaction) {
+        if let Ok(connection) = peer.connection().await {
+            connection.close();
+            connection.closed().await;
+        }
     }
     Ok(report)
 }
@@ -85,6 +96,10 @@ impl Messages {
         fastrand::fill(&mut random);
         let mut fixed_properties = String::new();
         properties::push(&mut fixed_properties, "WAIT", "true");
+        if args.transaction {
+            properties::push(&mut fixed_properties, properties::TRANSACTIONAL, "true");
+            properties::push(&mut fixed_properties, properties::PRODUCER_GROUP, &GROUP);
+        }
         for (name, value) in &args.property {
             properties::push(&mut fixed_properties, name, value);
         }
@@ -131,10 +146,32 @@ struct Sender {
     request: Outgoing,
 }
 
+impl Sender {
+    fn commit(&self, number: u64, half: &Sent) -> EndTransaction {
+        EndTransaction {
+            producer_group: GROUP,
+            queue_offset: half.queue_offset,
+            physical_offset: half.ids.0[0].offset.0 as i64,
+            decision: sys_flag::TRANSACTION_COMMIT,
+            from_check: false,
+            message_id: Some(self.messages.keys.with_text(number, |key| key.into())),
+            transaction_id: half.transaction_id.clone(),
+            topic: Some(self.request.message.topic.clone()),
+        }
+    }
+}
+
 impl Caller for Sender {
     async fn call(&mut self, number: u64) -> Result<Done, CallError> {
         let peer = &self.peers[self.messages.compose(number, &mut self.request)];
-        peer.call(&self.request).await?;
+        let sent = peer.call(&self.request).await?;
+        if sent.status != ResponseCode::SUCCESS {
+            let refusal = Refusal::new(sent.status, "stored, but not as safely as configured");
+            return Err(CallError::Refused { peer: peer.to_string(), refusal });
+        }
+        if self.request.message.sys_flag == sys_flag::TRANSACTION_PREPARED {
+            peer.oneway(&self.commit(number, &sent)).await?;
+        }
         Ok(Done { messages: 1, body_bytes: self.messages.body_bytes as u64 })
     }
 }
@@ -148,14 +185,14 @@ struct Outgoing {
 }
 
 impl Outgoing {
-    fn new(target: &Target) -> Self {
+    fn new(args: &Args) -> Self {
         Self::from(SendMessage {
             producer_group: GROUP,
-            topic: target.topic.clone(),
+            topic: args.target.topic.clone(),
             default_topic: AUTO_CREATE_TOPIC.into(),
             default_queue_count: 4,
             queue_id: 0,
-            sys_flag: 0,
+            sys_flag: if args.transaction { sys_flag::TRANSACTION_PREPARED } else { 0 },
             born_time_ms: 0,
             flag: 0,
             properties: None,
@@ -194,8 +231,7 @@ impl Payload for Outgoing {
 
 impl Request for Outgoing {
     const CODES: &'static [RequestCode] = SendMessage::CODES;
-    /// Only `SUCCESS` is one. "Stored, but the flush timed out" counts as refused.
-    type Reply = ();
+    type Reply = Sent;
 }
 
 fn now_ms() -> i64 {
