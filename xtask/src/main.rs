@@ -10,11 +10,14 @@ use clap::Parser;
 enum Chore {
     /// Run the stock RocketMQ clients against a server.
     Interop(xtask::interop::Args),
+    /// Measure kerolox and Apache RocketMQ side by side.
+    Compare(xtask::compare::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Interop(args) => xtask::interop::run(&args),
+        Chore::Compare(args) => xtask::compare::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -1,0 +1,114 @@
+//! What Linux says about the machine and its processes.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use xshell::{Shell, cmd};
+
+use crate::workspace;
+
+/// A CPU for the server, and one on another core for the load.
+pub fn two_cpus() -> Result<[String; 2]> {
+    let allowed = sched_getaffinity(None)?;
+    let core =
+        |cpu| read(&format!("/sys/devices/system/cpu/cpu{cpu}/topology/core_cpus_list")).ok();
+    let mut cpus = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu));
+    let server = cpus.next().context("no CPU is allowed")?;
+    let Some(load) = cpus.find(|cpu| core(*cpu) != core(server)) else {
+        bail!("this needs two cores: one for the server and one for the load");
+    };
+    Ok([server, load].map(|cpu| cpu.to_string()))
+}
+
+/// Raises the limit on open files, for this process and those that it starts.
+pub fn allow_many_connections() -> Result<()> {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// The CPU time of these processes' living threads.
+pub fn cpu_time(pids: &[u32]) -> Result<Duration> {
+    cpu_time_of_threads(pids, |_| true)
+}
+
+/// The CPU time that these JVMs have spent compiling.
+pub fn compile_time(pids: &[u32]) -> Result<Duration> {
+    cpu_time_of_threads(pids, |thread| {
+        fs::read_to_string(thread.join("comm")).is_ok_and(|name| name.contains("CompilerThre"))
+    })
+}
+
+fn cpu_time_of_threads(pids: &[u32], counts: impl Fn(&Path) -> bool) -> Result<Duration> {
+    let mut nanoseconds = 0;
+    for pid in pids {
+        for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+            let thread = thread?.path();
+            // A thread may end between the listing and the read.
+            if counts(&thread)
+                && let Ok(times) = fs::read_to_string(thread.join("schedstat"))
+            {
+                nanoseconds += first_number(&times)?;
+            }
+        }
+    }
+    Ok(Duration::from_nanos(nanoseconds))
+}
+
+/// The CPU time of the children that this process has waited for, in steps of 10 ms.
+pub fn cpu_time_of_ended_children() -> Result<Duration> {
+    let stat = read("/proc/self/stat")?;
+    let (_, after_name) = stat.rsplit_once(") ").context("/proc/self/stat has no name")?;
+    let ticks = after_name.split(' ').skip(13).take(2).map(first_number).sum::<Result<u64>>()?;
+    Ok(Duration::from_millis(ticks * 10))
+}
+
+/// The resident memory of these processes.
+pub fn resident_bytes(pids: &[u32]) -> Result<u64> {
+    let of = |pid| Ok(first_number(&field(&format!("/proc/{pid}/smaps_rollup"), "Rss")?)? << 10);
+    pids.iter().map(of).sum()
+}
+
+/// Whether the process has a handler for Ctrl-C.
+pub fn handles_interrupt(pid: u32) -> bool {
+    let caught = field(&format!("/proc/{pid}/status"), "SigCgt").ok();
+    caught
+        .and_then(|mask| u64::from_str_radix(&mask, 16).ok())
+        .is_some_and(|mask| mask >> (Signal::INT.as_raw() - 1) & 1 == 1)
+}
+
+/// The hardware and the kernel, in a few words.
+pub fn describe() -> Result<String> {
+    let sh = Shell::new()?;
+    let target = workspace::root().join("target");
+    let file_system = cmd!(sh, "findmnt --noheadings --output FSTYPE --target {target}").read()?;
+    let processor = field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into());
+    let is_virtual =
+        field("/proc/cpuinfo", "flags").is_ok_and(|flags| flags.contains("hypervisor"));
+    let kernel = read("/proc/sys/kernel/osrelease")?;
+    Ok(format!(
+        "{} with {} CPUs ({processor}), {} GiB of memory, {file_system} and Linux {}",
+        if is_virtual { "a virtual machine" } else { "a machine" },
+        std::thread::available_parallelism()?,
+        first_number(&field("/proc/meminfo", "MemTotal")?)? >> 20,
+        kernel.split(['-', '\n']).next().unwrap_or_default(),
+    ))
+}
+
+fn read(path: &str) -> Result<String> {
+    fs::read_to_string(path).with_context(|| format!("cannot read {path}"))
+}
+
+/// The value in a file of `name: value` lines.
+fn field(path: &str, name: &str) -> Result<String> {
+    (read(path)?.lines().filter_map(|line| line.split_once(':')))
+        .find_map(|(key, value)| (key.trim() == name).then(|| value.trim().to_owned()))
+        .with_context(|| format!("{path} has no {name}"))
+}
+
+fn first_number(text: &str) -> Result<u64> {
+    Ok(text.split_whitespace().next().unwrap_or_default().parse()?)
+}

@@ -1,0 +1,172 @@
+//! What a run needs before it starts: programs, cores and the method's times.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use xshell::{Shell, cmd};
+
+use super::rows::Job;
+use super::{Args, java, machine};
+use crate::maven::Jars;
+use crate::server::kerolox::BINARY_VARIABLE;
+use crate::{interop, isolate, workspace};
+
+pub const EXAMPLES_VARIABLE: &str = "XTASK_EXAMPLES";
+
+/// Who is measured.
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Contender {
+    Kerolox,
+    /// The floor and the disk.
+    Limits,
+    /// Apache RocketMQ as shipped.
+    Shipped,
+    /// Apache RocketMQ, tuned for one core.
+    Tuned,
+}
+
+impl Contender {
+    pub const ALL: [Self; 4] = [Self::Kerolox, Self::Limits, Self::Shipped, Self::Tuned];
+
+    pub fn is_apache(self) -> bool {
+        matches!(self, Self::Shipped | Self::Tuned)
+    }
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Kerolox => "kerolox",
+            Self::Limits => "floor",
+            Self::Shipped => "Apache as shipped",
+            Self::Tuned => "Apache tuned",
+        })
+    }
+}
+
+/// The times and bounds, which are the same for every contender.
+#[derive(Clone, Copy)]
+pub struct Method {
+    pub attempts: usize,
+    /// The length of one attempt.
+    pub time: Duration,
+    /// An attempt ends sooner once it has sent this much.
+    pub bytes_max: usize,
+    /// A JVM is warm when its rate has not risen, nor its compiler been busy, for this long.
+    pub plateau: Duration,
+    /// The least warm-up of a broker's send path.
+    pub send_warm_up: Duration,
+    /// The longest wait for a server to finish what the last attempt left it.
+    pub settle: Duration,
+}
+
+const FULL: Method = Method {
+    attempts: 3,
+    time: Duration::from_secs(2),
+    bytes_max: 3 << 29,
+    plateau: Duration::from_secs(4),
+    send_warm_up: Duration::from_secs(60),
+    settle: Duration::from_secs(3),
+};
+
+const SMOKE: Method = Method {
+    attempts: 1,
+    time: Duration::from_millis(200),
+    bytes_max: 64 << 20,
+    plateau: Duration::ZERO,
+    send_warm_up: Duration::ZERO,
+    settle: Duration::ZERO,
+};
+
+pub struct Rig {
+    pub method: Method,
+    pub kerolox: PathBuf,
+    pub server_cpu: String,
+    pub load_cpu: String,
+    examples: Option<PathBuf>,
+    classpath: Option<OsString>,
+    tuned_java: Option<PathBuf>,
+    contenders: Vec<Contender>,
+}
+
+impl Rig {
+    /// Installs and builds what these jobs need, and moves into a network namespace.
+    pub fn prepare(args: &Args, jobs: &[&Job], contenders: &[Contender]) -> Result<Self> {
+        let [server_cpu, load_cpu] = machine::two_cpus()?;
+        let has_row = |row| jobs.iter().any(|job| job.row() == row);
+        let has_apache = contenders.iter().any(|contender| contender.is_apache());
+        let tuned_java = (contenders.contains(&Contender::Tuned))
+            .then(|| args.tuned_java.clone().map_or_else(java::newest, Ok))
+            .transpose()?;
+        if has_apache {
+            Jars::RocketMq5.install()?;
+        }
+        let classpath = (has_row(13) || has_row(10) && has_apache)
+            .then(|| interop::compile_java(&["bench"], Jars::RocketMq5))
+            .transpose()?;
+        let kerolox = args.binary.build()?;
+        let examples = (has_row(10) || contenders.contains(&Contender::Limits))
+            .then(|| args.examples.clone().map_or_else(build_examples, Ok))
+            .transpose()?;
+        let built = [(BINARY_VARIABLE, Some(&*kerolox)), (EXAMPLES_VARIABLE, examples.as_deref())];
+        isolate::enter(built.into_iter().filter_map(|(name, path)| Some((name, path?))))?;
+        machine::allow_many_connections()?;
+        Ok(Self {
+            method: if args.smoke { SMOKE } else { FULL },
+            kerolox,
+            server_cpu,
+            load_cpu,
+            examples,
+            classpath,
+            tuned_java,
+            contenders: contenders.to_vec(),
+        })
+    }
+
+    /// One of the examples of `kerolox-tools`.
+    pub fn example(&self, name: &str) -> Result<PathBuf> {
+        Ok(self.examples.as_ref().context("the examples were not built")?.join(name))
+    }
+
+    /// The class path of `interop/java/bench`.
+    pub fn classpath(&self) -> Result<&OsString> {
+        self.classpath.as_ref().context("the Java programs were not built")
+    }
+
+    pub fn java(&self, contender: Contender) -> &Path {
+        let tuned = self.tuned_java.as_deref().filter(|_| contender == Contender::Tuned);
+        tuned.unwrap_or(Path::new("java"))
+    }
+
+    /// The command, the hardware and the JDKs, as a paragraph.
+    pub fn describe(&self) -> Result<String> {
+        let arguments: Vec<String> = std::env::args().skip(1).collect();
+        let mut text =
+            format!("From `cargo xtask {}` on {}.", arguments.join(" "), machine::describe()?);
+        for &contender in self.contenders.iter().filter(|contender| contender.is_apache()) {
+            text += &format!("\n{contender} ran on {}.", java::version(self.java(contender))?);
+        }
+        Ok(text)
+    }
+}
+
+/// Builds the floor and the echo for release, and returns their folder.
+fn build_examples() -> Result<PathBuf> {
+    let sh = Shell::new()?;
+    sh.change_dir(workspace::root());
+    let cargo = env!("CARGO");
+    // Naming `kerolox` too gives the shared dependencies the features that they were just built with.
+    cmd!(sh, "{cargo} build --release --package kerolox --package kerolox-tools")
+        .args(["--example", "floor", "--example", "echo"])
+        .args(["--message-format", "json-render-diagnostics"])
+        .read()?
+        .lines()
+        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .find_map(|message| Some(Path::new(message["executable"].as_str()?).parent()?.to_owned()))
+        .context("cargo built no example")
+}
