@@ -10,8 +10,8 @@ use kerolox_store::TagHash;
 use sql::Sql;
 use tags::Tags;
 
-/// A parsed expression. Clones are cheap.
-#[derive(Clone)]
+/// A parsed expression. Clones are cheap. Equal ones take the same messages.
+#[derive(Clone, PartialEq)]
 pub(crate) enum Filter {
     All,
     Tags(Arc<Tags>),

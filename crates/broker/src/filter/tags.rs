@@ -5,7 +5,9 @@ use kerolox_store::TagHash;
 
 const TAGS_MAX: usize = 1024;
 
+#[derive(PartialEq)]
 pub(crate) struct Tags {
+    /// Sorted.
     names: Vec<Box<str>>,
     hashes: Vec<TagHash>,
 }
@@ -17,7 +19,8 @@ impl Tags {
             .split("||")
             .map(|tag| tag.trim_matches(|c| c <= ' '))
             .filter(|tag| !tag.is_empty());
-        let names: Vec<Box<str>> = tags.take(TAGS_MAX + 1).map(Box::from).collect();
+        let mut names: Vec<Box<str>> = tags.take(TAGS_MAX + 1).map(Box::from).collect();
+        names.sort_unstable();
         match names.len() {
             0 => Err("it names no tag".into()),
             1..=TAGS_MAX => {
@@ -33,6 +36,6 @@ impl Tags {
 
     pub(super) fn matches(&self, properties: &str) -> bool {
         properties::get(properties, properties::TAGS)
-            .is_some_and(|tag| self.names.iter().any(|name| **name == *tag))
+            .is_some_and(|tag| self.names.binary_search_by(|name| (**name).cmp(tag)).is_ok())
     }
 }

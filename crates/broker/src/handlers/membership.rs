@@ -37,7 +37,8 @@ fn join(core: &Core, request: Heartbeat, head: &Head, from: &Connection) -> Resu
         heard_at: Instant::now(),
     });
     // One heartbeat serves all groups of a client, so one that is refused must not take the others down.
-    // Its pulls say what is wrong.
+    // Its pulls say what is wrong. Only a bad name, which no stock client sends, is also the answer.
+    let named = data.consumer_data_set.iter().try_for_each(|it| names::check_group(&it.group_name));
     let consumers: Vec<_> = data
         .consumer_data_set
         .into_iter()
@@ -66,7 +67,7 @@ fn join(core: &Core, request: Heartbeat, head: &Head, from: &Connection) -> Resu
     }
     drop(members);
     changed.iter().for_each(|group| core.notify_members(group));
-    Ok(())
+    Ok(named?)
 }
 
 pub(super) fn check_client_id(id: &str) -> Result<(), Refusal> {

@@ -53,7 +53,9 @@ pub(crate) struct Members {
 impl Consumer {
     /// Versions aside, which rise with every rebalance.
     pub(crate) fn subscribes_like(&self, other: &Self) -> bool {
-        self.expressions().eq(other.expressions())
+        let [ours, theirs] =
+            [self, other].map(|it| it.subscriptions.iter().map(|(topic, it)| (topic, &it.filter)));
+        ours.eq(theirs)
     }
 
     /// Each topic and its filter.

@@ -27,7 +27,8 @@ pub(super) fn parse(text: &str) -> Parsed<Sql> {
     if parser.token != Token::End && !text[parser.at..].starts_with("--") {
         return Err(parser.expected("an operator or the end"));
     }
-    Ok(Sql { condition: whole.condition()?.expression, names: parser.names })
+    let condition = whole.condition()?.expression;
+    Ok(Sql { text: text.trim().into(), names: parser.names, condition })
 }
 
 /// An expression, the byte at which it starts, and the height of its tree.

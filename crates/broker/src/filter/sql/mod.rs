@@ -19,8 +19,15 @@ const BYTES_MAX: usize = 64 << 10;
 const NAMES_MAX: usize = 64;
 
 pub(crate) struct Sql {
+    text: Box<str>,
     names: Vec<Box<str>>,
     condition: Expression,
+}
+
+impl PartialEq for Sql {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
 }
 
 /// What is wrong with an expression, and the byte at which it is.
