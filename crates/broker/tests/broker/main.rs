@@ -1,0 +1,15 @@
+//! A real broker behind a real server, spoken to in frames over loopback.
+
+mod admin;
+mod fixture;
+mod frames;
+mod load;
+mod membership;
+mod offsets;
+mod pull;
+mod replies;
+mod restarts;
+mod retries;
+mod send;
+mod timers;
+mod transactions;
