@@ -13,6 +13,7 @@ pub mod message;
 pub mod names;
 mod payload;
 pub mod requests;
+mod scan;
 
 pub use bytes::Bytes;
 pub use code::{Language, RequestCode, ResponseCode};

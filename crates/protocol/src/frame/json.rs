@@ -119,7 +119,7 @@ fn write_number(before: &[u8], number: i32, out: &mut Vec<u8>) {
 /// Inlined so that the test for escapes folds away for literal names.
 #[inline(always)]
 fn write_string(text: &str, after: &[u8; 1], out: &mut Vec<u8>) {
-    if text.bytes().fold(false, |found, byte| found | json_scan::needs_escape(byte)) {
+    if json_scan::plain_run(text.as_bytes()) < text.len() {
         write_escaped(text, out);
         out.push(after[0]);
     } else {

@@ -5,7 +5,7 @@
 
 use super::Frame;
 use super::fields::Span;
-use crate::Language;
+use crate::{Language, scan};
 
 /// Fills in `frame`'s head and field spans, unescapes `header` in place, and returns the remark.
 #[inline]
@@ -67,10 +67,6 @@ pub(super) fn scan(header: &mut [u8], frame: &mut Frame) -> Option<Span> {
         escaped_fields &= escaped_fields - 1;
     }
     Some(remark)
-}
-
-pub(super) fn needs_escape(byte: u8) -> bool {
-    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
 }
 
 struct Scanner<'a> {
@@ -157,22 +153,10 @@ impl Scanner<'_> {
     }
 }
 
-/// How many leading bytes need no escape. It tests eight at a time: most strings here are too
-/// short to repay a call to `memchr`.
+/// How many leading bytes need no escape.
 #[inline(always)]
-fn plain_run(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 0xFF;
-    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES * 0x80);
-    let (words, rest) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let found =
-            below(word, 0x20) | below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5C), 1);
-        if found != 0 {
-            return index * 8 + found.trailing_zeros() as usize / 8;
-        }
-    }
-    words.len() * 8 + rest.iter().take_while(|byte| !needs_escape(**byte)).count()
+pub(super) fn plain_run(bytes: &[u8]) -> usize {
+    scan::run(bytes, |word| word.below(0x20) | word.equal(b'"') | word.equal(b'\\'))
 }
 
 /// The ASCII byte that the escape at the start of `bytes` stands for, and the escape's length.

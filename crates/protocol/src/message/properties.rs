@@ -2,6 +2,8 @@
 //!
 //! They stay in that form, so that storing and filtering a message builds no map.
 
+use crate::scan;
+
 const NAME_END: u8 = 1;
 const VALUE_END: u8 = 2;
 
@@ -49,23 +51,41 @@ pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
 pub const PUSH_REPLY_TIME: &str = "PUSH_REPLY_TIME";
 
 /// The name and value pairs. Like Java, it skips a pair with an empty name or value.
+#[inline]
 pub fn iter(properties: &str) -> impl Iterator<Item = (&str, &str)> {
-    let mut start = 0;
-    let ends = memchr::memchr_iter(VALUE_END, properties.as_bytes()).chain([properties.len()]);
-    ends.filter_map(move |end| {
-        let pair = properties.get(std::mem::replace(&mut start, end + 1)..end)?;
-        let name_end = pair.bytes().position(|byte| byte == NAME_END)?;
-        Some((&pair[..name_end], &pair[name_end + 1..]))
-            .filter(|(name, value)| !name.is_empty() && !value.is_empty())
-    })
+    Pairs(properties)
+}
+
+struct Pairs<'a>(&'a str);
+
+impl<'a> Iterator for Pairs<'a> {
+    type Item = (&'a str, &'a str);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.0.is_empty() {
+            let text = self.0;
+            let name_end =
+                scan::run(text.as_bytes(), |word| word.equal(NAME_END) | word.equal(VALUE_END));
+            let value_end =
+                name_end + scan::run(&text.as_bytes()[name_end..], |word| word.equal(VALUE_END));
+            self.0 = text.get(value_end + 1..).unwrap_or_default();
+            if name_end > 0 && value_end > name_end + 1 {
+                return Some((&text[..name_end], &text[name_end + 1..value_end]));
+            }
+        }
+        None
+    }
 }
 
 /// The value of `name`. If the name repeats, the last one counts, as it does in Java's map.
+#[inline]
 pub fn get<'a>(properties: &'a str, name: &str) -> Option<&'a str> {
     iter(properties).filter(|pair| pair.0 == name).last().map(|pair| pair.1)
 }
 
 /// Appends a pair, also after a last pair that has no terminator, as 4.x clients send it.
+#[inline]
 pub fn push(properties: &mut String, name: &str, value: &str) {
     if !properties.is_empty() && !properties.ends_with(VALUE_END as char) {
         properties.push(VALUE_END as char);
@@ -86,6 +106,13 @@ pub fn without(properties: &str, names: &[&str]) -> String {
 }
 
 /// The words of a `KEYS` value.
+#[inline]
 pub fn keys(value: &str) -> impl Iterator<Item = &str> {
-    value.split(' ').filter(|key| !key.is_empty())
+    let mut rest = value;
+    std::iter::from_fn(move || {
+        rest = rest.trim_start_matches(' ');
+        let key;
+        (key, rest) = rest.split_at(scan::run(rest.as_bytes(), |word| word.equal(b' ')));
+        Some(key).filter(|key| !key.is_empty())
+    })
 }

@@ -59,7 +59,11 @@ impl Field for OffsetIds {
         let parse = |id| {
             OffsetId::parse(id).ok_or_else(|| FieldError::invalid(name, "a list of offset ids", id))
         };
-        required(name, value)?.split(',').map(parse).collect::<Result<_, _>>().map(Self)
+        let value = required(name, value)?;
+        if let Some(only) = OffsetId::parse(value) {
+            return Ok(Self([only].into()));
+        }
+        value.split(',').map(parse).collect::<Result<_, _>>().map(Self)
     }
 
     #[inline]
