@@ -4,6 +4,8 @@
 
 mod cluster;
 mod conductor;
+mod mqadmin;
+mod remoting;
 mod suites;
 mod tally;
 
@@ -57,7 +59,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Jars::RocketMq5.install()?;
     let suites = suites::build()?;
     let kerolox = (args.against == Against::Kerolox).then(|| args.binary.build()).transpose()?;
-    isolate::enter(kerolox.as_deref().map(|binary| (BINARY_VARIABLE, binary)))?;
+    let peer = remoting::build_peer()?;
+    let built = kerolox.as_deref().map(|binary| (BINARY_VARIABLE, binary));
+    isolate::enter(built.into_iter().chain([(remoting::PEER_VARIABLE, &*peer)]))?;
 
     let folder = workspace::scratch("interop")?;
     let mut options = Options::new(folder.path().join("server"), Flush::Sync);
@@ -72,7 +76,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
     let mut tally = Tally::default();
     let mut conductor = Conductor::new(&mut tally);
-    let mut cluster = Vec::new();
+    let mut other_servers = Vec::new();
     for suite in &suites {
         let home = folder.path().join(&suite.name);
         let mut command = suite.command(&home);
@@ -86,7 +90,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             if !cluster::is_wanted(&args.filter) {
                 continue;
             }
-            cluster.extend(cluster::start(&home, kerolox.as_deref(), &mut command)?);
+            other_servers.extend(cluster::start(&home, kerolox.as_deref(), &mut command)?);
+        }
+        if suite.name == mqadmin::SUITE {
+            if !mqadmin::is_wanted(&args.filter) {
+                continue;
+            }
+            other_servers.extend(mqadmin::start(&home, kerolox.as_deref(), &mut command)?);
         }
         conductor.launch(&suite.name, command, &home)?;
     }

@@ -35,14 +35,21 @@ pub fn build() -> Result<Vec<Suite>> {
             suites.push(Suite { name: format!("java-{version}-{header}"), program });
         }
     }
+    let classpath = compile_java(&["remoting"], Jars::RocketMq5)?;
+    for (name, encoding) in [("remoting-json", "JSON"), ("remoting-binary", "ROCKETMQ")] {
+        let program = Program::Java { classpath: classpath.clone(), encoding };
+        suites.push(Suite { name: name.into(), program });
+    }
     let spring =
         Program::Java { classpath: compile_java(&["spring"], Jars::Spring)?, encoding: "JSON" };
     suites.push(Suite { name: "spring".into(), program: spring });
     suites.push(Suite { name: "go".into(), program: Program::Go { binary: compile_go()? } });
-    // Last, so that the others run while its servers start.
-    let classpath = compile_java(&["cluster"], Jars::RocketMq5)?;
-    let program = Program::Java { classpath, encoding: "JSON" };
-    suites.push(Suite { name: super::cluster::SUITE.into(), program });
+    // Last, so that the others run while their own servers start.
+    for name in [super::mqadmin::SUITE, super::cluster::SUITE] {
+        let classpath = compile_java(&[name], Jars::RocketMq5)?;
+        let program = Program::Java { classpath, encoding: "JSON" };
+        suites.push(Suite { name: name.into(), program });
+    }
     Ok(suites)
 }
 
