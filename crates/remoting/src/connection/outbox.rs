@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -57,7 +58,12 @@ impl Outbox {
         bytes_max: usize,
     ) -> Result<usize, FrameError> {
         let start = self.text.len();
-        head.encode(payload, bytes_max, &mut self.text)?;
+        // Writing fields runs users' code, and half a header would spoil every later frame.
+        let encode = AssertUnwindSafe(|| head.encode(payload, bytes_max, &mut self.text));
+        catch_unwind(encode).unwrap_or_else(|panic| {
+            self.text.truncate(start);
+            resume_unwind(panic)
+        })?;
         let header_bytes = self.text.len() - start;
         let Some(body) = payload.body() else { return Ok(header_bytes) };
         if body.len() <= COPIED_BODY_BYTES_MAX {

@@ -94,6 +94,32 @@ async fn a_handler_that_panics_answers_system_error_and_frees_its_place() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reply_that_panics_while_it_is_written_spoils_no_other_frame() {
+    #[derive(Debug)]
+    struct Unwritable;
+
+    impl Payload for Unwritable {
+        fn from_frame(_: &Frame) -> Result<Self, protocol::FieldError> {
+            Ok(Self)
+        }
+
+        fn write_fields(&self, _: &mut impl protocol::FieldSink) {
+            panic!("a careless payload")
+        }
+    }
+
+    payload! {
+        struct Ask {}
+        request [RequestCode(1)] -> Unwritable;
+    }
+    let pair = Pair::new(service().on(|_: Ask, _| Ok(Unwritable))).await;
+    let error = pair.peer.call(&Ask {}).await.unwrap_err();
+    assert_eq!(error.code(), Some(ResponseCode::SYSTEM_ERROR), "{error}");
+    assert_serves(&pair.peer).await;
+    assert_eq!(pair.server.stats().connections_opened, 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_responder_that_is_dropped_answers_system_error() {
     let (router, held) = Held::service(&lane("held", 10));
     let pair = Pair::new(router).await;
