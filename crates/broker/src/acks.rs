@@ -50,7 +50,7 @@ impl Core {
         responder: Responder<T>,
         answer: Result<T, Refusal>,
     ) {
-        match answer.and_then(|reply| Ok((self.sequencer()?.ticket(), reply))) {
+        match answer.map(|reply| (self.store.sequenced(), reply)) {
             Ok((ticket, reply)) if ticket > self.store.applied() => {
                 let mut queue = self.ack_queue(responder.connection().runtime());
                 let ack = Ack::Other(Box::new(|stored| responder.reply(stored.map(|()| reply))));

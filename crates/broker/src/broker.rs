@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use kerolox_protocol::requests::topic::TopicConfig;
 use kerolox_protocol::{Refusal, ResponseCode};
@@ -14,13 +15,13 @@ use crate::acks::Acks;
 use crate::handlers::{self, Lanes};
 use crate::state::{Applied, Applier, Catalog, Locks, Members, Offsets};
 use crate::traffic::Traffic;
-use crate::{BrokerConfig, StoreHost, clock};
+use crate::{BrokerConfig, Chore, StoreHost, clock};
 
 /// A running broker. Clones are the same broker; [`close`](Self::close) stops it.
 #[derive(Clone)]
 pub struct Broker {
     core: Arc<Core>,
-    clock: Arc<clock::Thread>,
+    clock: Arc<clock::Threads>,
 }
 
 /// All that handlers share.
@@ -40,6 +41,7 @@ pub(crate) struct Core {
     pub(crate) lanes: Lanes,
     pub(crate) acks: Acks,
     pub(crate) traffic: Arc<Traffic>,
+    pub(crate) expired_unread: AtomicU64,
 }
 
 impl Broker {
@@ -49,7 +51,7 @@ impl Broker {
         options: Options,
         config: BrokerConfig,
     ) -> Result<Self, OpenError> {
-        Self::start(config, options.flush, |applier| Store::open(dir, options, applier))
+        Self::start(config, options, |options, applier| Store::open(dir, options, applier))
     }
 
     /// Like [`open`](Self::open), on any [`Disk`].
@@ -58,17 +60,19 @@ impl Broker {
         options: Options,
         config: BrokerConfig,
     ) -> Result<Self, OpenError> {
-        Self::start(config, options.flush, |applier| Store::open_on(disk, options, applier))
+        Self::start(config, options, |options, applier| Store::open_on(disk, options, applier))
     }
 
     fn start(
         mut config: BrokerConfig,
-        flush: Flush,
-        open: impl FnOnce(Applier) -> Result<Store, OpenError>,
+        options: Options,
+        open: impl FnOnce(Options, Applier) -> Result<Store, OpenError>,
     ) -> Result<Self, OpenError> {
         config.body_bytes_max = config.body_bytes_max.min(BrokerConfig::BODY_BYTES_LIMIT);
         let applied = Arc::new(Applied::new(config.permission));
-        let store = open(Applier::new(applied.clone()))?;
+        let Options { flush, stepped, .. } = options;
+        let options = Options { clock: config.clock.clone(), ..options };
+        let store = open(options, Applier::new(applied.clone()))?;
         let ledger = applied.ledger.lock();
         let (catalog, offsets, locks) =
             (ledger.catalog.clone(), Offsets::from(&*ledger), Locks::from(&*ledger));
@@ -85,9 +89,14 @@ impl Broker {
             lanes: Lanes::default(),
             acks: Acks::default(),
             traffic: Arc::default(),
+            expired_unread: AtomicU64::default(),
         });
-        core.create_built_ins().map_err(|refusal| OpenError::State(refusal.remark.into()))?;
-        Ok(Self { clock: Arc::new(clock::Thread::start(core.clone())?), core })
+        match core.create_built_ins() {
+            // Consumers and retention must not have to wait for a disk without a byte to spare.
+            Err(_) if core.store.is_full() && core.store.stats().queues > 0 => {}
+            created => created.map_err(|refusal| OpenError::State(refusal.remark.into()))?,
+        }
+        Ok(Self { clock: Arc::new(clock::Threads::start(core.clone(), stepped)?), core })
     }
 
     /// The handlers for one listener.
@@ -111,6 +120,16 @@ impl Broker {
         self.core.applied.watch_topics(Box::new(watcher));
     }
 
+    /// How many messages retention has deleted since the start that no group, or not every group, had read.
+    pub fn expired_unread(&self) -> u64 {
+        self.core.expired_unread.load(Ordering::Relaxed)
+    }
+
+    /// Does one chore of a broker that has no threads for them, because its store is [`stepped`](Options::stepped).
+    pub fn step(&self, chore: Chore) {
+        self.clock.step(chore);
+    }
+
     /// Answers held pulls and holds no more. Call it before closing connections: most clients wait
     /// 30 s for a pull whose connection has gone.
     pub fn drain(&self) {
@@ -130,10 +149,15 @@ impl Core {
         self.store.sequencer().map_err(write_refusal)
     }
 
+    /// For `bytes` of messages that can wait until a full disk has space again.
+    #[inline]
+    pub(crate) fn sequencer_for(&self, bytes: usize) -> Result<Sequencer<'_>, Refusal> {
+        self.store.sequencer_for(bytes).map_err(write_refusal)
+    }
+
     /// Waits until all that has been sequenced is stored. Only for threads that may block.
     pub(crate) fn settle(&self) -> Result<(), Refusal> {
-        let ticket = self.sequencer()?.ticket();
-        self.store.wait_blocking(ticket).map_err(write_refusal)
+        self.store.wait_blocking(self.store.sequenced()).map_err(write_refusal)
     }
 }
 

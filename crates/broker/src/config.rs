@@ -6,6 +6,7 @@ use std::time::Duration;
 use kerolox_protocol::message::BODY_BYTES_MAX;
 use kerolox_protocol::requests::topic::perm;
 use kerolox_remoting::Connection;
+use kerolox_store::Clock;
 
 /// How a broker behaves. The defaults are Apache RocketMQ's.
 #[derive(Clone, Debug)]
@@ -34,6 +35,12 @@ pub struct BrokerConfig {
     pub transaction_check_interval: Duration,
     /// The checks after which its message is set aside.
     pub transaction_checks_max: u32,
+    /// How long a message is kept, read or not.
+    pub retention: Duration,
+    /// The size past which the oldest messages are deleted sooner.
+    pub retention_bytes: Option<u64>,
+    /// The source of store times, due times and ages. It replaces the one in the store's options.
+    pub clock: Clock,
 }
 
 impl BrokerConfig {
@@ -58,6 +65,9 @@ impl Default for BrokerConfig {
             transaction_timeout: Duration::from_secs(6),
             transaction_check_interval: Duration::from_secs(30),
             transaction_checks_max: 15,
+            retention: Duration::from_secs(72 * 3600),
+            retention_bytes: None,
+            clock: Clock::default(),
         }
     }
 }

@@ -6,6 +6,7 @@
 //! | `state` | What the broker knows, and the events that keep it in the store's log |
 //! | `filter` | Which messages a subscription takes |
 //! | `clock` | The thread for what happens by itself: timers, transaction checks, expiry |
+//! | `retention` | Deletes old segments, after copying forward what is still pending |
 //! | `traffic` | Counts and rates of sends and pulls, for operators |
 //! | `registration` | Keeps the broker in the routes of name servers in other processes |
 
@@ -17,8 +18,10 @@ mod filter;
 mod handlers;
 mod placement;
 pub mod registration;
+mod retention;
 mod state;
 mod traffic;
 
 pub use broker::Broker;
+pub use clock::Chore;
 pub use config::{BrokerConfig, StoreHost};

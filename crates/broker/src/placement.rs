@@ -8,7 +8,7 @@ use kerolox_store::{Blocking, Prepared, QueueNumber, ReadError, Sequencer, Stamp
 
 use crate::BrokerConfig;
 use crate::broker::Core;
-use crate::clock::{later, now_ms};
+use crate::clock::later;
 use crate::state::Event;
 
 /// Holds messages until they are due. Their records name their real topic and queue.
@@ -59,7 +59,7 @@ impl Placement {
         if let Some(level) = number(level)?.filter(|level| *level > 0) {
             return Ok(Self::by_level(queue, level as usize, config));
         }
-        let now = now_ms();
+        let now = config.clock.now_ms();
         let delay_ms = match (seconds.1, ms.1) {
             (Some(_), _) => number(seconds)?.map(|seconds| seconds.saturating_mul(1000)),
             (_, Some(_)) => number(ms)?,
@@ -81,7 +81,7 @@ impl Placement {
     /// A level past the last counts as the last.
     pub(crate) fn by_level(queue: QueueNumber, level: usize, config: &BrokerConfig) -> Self {
         match config.delay_levels[..level.min(config.delay_levels.len())].last() {
-            Some(delay) => Self::Timer { due_ms: later(now_ms(), *delay) },
+            Some(delay) => Self::Timer { due_ms: later(config.clock.now_ms(), *delay) },
             None => Self::Queue(queue),
         }
     }
@@ -115,6 +115,11 @@ impl Placement {
 
 impl Placed<'_> {
     #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.prepared.record().encoded_len()
+    }
+
+    #[inline]
     pub(crate) fn append(&self, sequencer: &mut Sequencer) -> Stamp {
         let offset = sequencer.next_physical_offset().0;
         let queue = match self.placement {
@@ -140,12 +145,31 @@ impl Core {
         blocking: Blocking,
         buffer: &'a mut Vec<u8>,
     ) -> Result<Option<(Record<'a>, QueueNumber)>, ReadError> {
-        let Ok(offset) = offset.try_into().map(PhysicalOffset) else { return Ok(None) };
+        let Ok(offset) = u64::try_from(offset) else { return Ok(None) };
+        let mut stored_at = offset;
+        let queue = loop {
+            buffer.clear();
+            if let Some(queue) = self.store.message(PhysicalOffset(stored_at), blocking, buffer)? {
+                break queue;
+            }
+            // A half message outlives its segment, and its producer knows only its first offset.
+            match self.applied.ledger.lock().transactions.get(&offset).and_then(|it| it.moved_to) {
+                Some(moved_to) if moved_to != stored_at => stored_at = moved_to,
+                _ => return Ok(None),
+            }
+        };
+        Ok(Some((decode(buffer)?, queue)).filter(|(record, _)| record.physical_offset.0 == offset))
+    }
+
+    /// The hidden message that is at `stored_at`, which may be a copy with the numbers of its original.
+    pub(crate) fn held<'a>(
+        &self,
+        stored_at: u64,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Option<Record<'a>>, ReadError> {
         buffer.clear();
-        let Some(queue) = self.store.message(offset, blocking, buffer)? else { return Ok(None) };
-        let record = Record::decode(&mut &buffer[..])
-            .map_err(|error| ReadError::Io(std::io::Error::other(error)))?;
-        Ok(Some((record, queue)))
+        let found = self.store.message(PhysicalOffset(stored_at), Blocking::Yes, buffer)?;
+        found.map(|_| decode(buffer)).transpose()
     }
 
     /// The queue of a message that was held back, unless its topic has been deleted since.
@@ -163,6 +187,10 @@ impl Core {
         };
         Some((queue_id, queues[queue_id as usize]))
     }
+}
+
+fn decode(mut bytes: &[u8]) -> Result<Record<'_>, ReadError> {
+    Record::decode(&mut bytes).map_err(|error| ReadError::Io(std::io::Error::other(error)))
 }
 
 pub(crate) fn illegal(remark: impl Into<String>) -> Refusal {

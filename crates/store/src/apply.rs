@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::format::batch::Batch;
+use crate::format::batch::{Batch, NO_QUEUE};
 use crate::format::checkpoint::Checkpoint;
 use crate::format::segment::SegmentHeader;
 use crate::index::MemoryIndex;
@@ -12,6 +12,9 @@ use crate::{OpenError, QueueNumber, Ticket};
 
 /// Why a [`State`] cannot use a snapshot or an event.
 pub type StateError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Gives the bytes of a snapshot that was taken earlier.
+pub type Snapshot = Box<dyn FnOnce() -> Vec<u8> + Send>;
 
 /// What the caller derives from its events. One thread at a time drives it, in log order.
 ///
@@ -24,6 +27,11 @@ pub trait State: Send + 'static {
     fn apply(&mut self, event: &[u8]) -> Result<(), StateError>;
     /// The result of every event so far. Writes wait while it runs.
     fn snapshot(&mut self) -> Vec<u8>;
+    /// Like [`snapshot`](Self::snapshot), for a state that can leave the encoding to another thread.
+    fn snapshot_lazily(&mut self) -> Snapshot {
+        let bytes = self.snapshot();
+        Box::new(|| bytes)
+    }
     /// Ends a batch, after its events and before it is acknowledged. `grown` lists each queue that it added to, once.
     fn batch_applied(&mut self, ticket: Ticket, grown: &[QueueNumber]) {
         let _ = (ticket, grown);
@@ -34,11 +42,16 @@ pub trait State: Send + 'static {
 pub(crate) struct Sealing {
     segment: Arc<Segment>,
     checkpoint: Checkpoint,
+    snapshot: Option<Snapshot>,
 }
 
 impl Sealing {
-    pub(crate) fn write(self, segments: &Segments) -> io::Result<()> {
+    /// It may be called again after an error.
+    pub(crate) fn write(&mut self, segments: &Segments) -> io::Result<()> {
         segments.seal(&self.segment)?;
+        if let Some(snapshot) = self.snapshot.take() {
+            self.checkpoint.snapshot = snapshot();
+        }
         self.checkpoint.write(&*segments.disk)
     }
 }
@@ -99,7 +112,7 @@ impl Applier {
         let mut published = self.segments.published.write();
         published.ends.resize(batch.header.queues as usize, 0);
         published.next_message += u64::from(batch.header.messages);
-        for row in batch.rows() {
+        for row in batch.rows().filter(|row| row.queue != NO_QUEUE) {
             published.ends[row.queue as usize] = row.queue_offset + 1;
             if self.grown.last() != Some(&QueueNumber(row.queue)) {
                 self.grown.push(QueueNumber(row.queue));
@@ -126,12 +139,17 @@ impl Applier {
     pub(crate) fn roll(&mut self, header: SegmentHeader) -> Sealing {
         let sealed = self.segments.list().iter().map(|segment| segment.summary()).collect();
         let ends = self.segments.published.read().ends.clone();
-        let snapshot = self.state.snapshot();
-        let checkpoint =
-            Checkpoint { segment: header, time_ms: self.time_ms, ends, sealed, snapshot };
+        let checkpoint = Checkpoint {
+            segment: header,
+            time_ms: self.time_ms,
+            ends,
+            sealed,
+            snapshot: Vec::new(),
+        };
         Sealing {
             segment: std::mem::replace(&mut self.active, publish_segment(&self.segments, header)),
             checkpoint,
+            snapshot: Some(self.state.snapshot_lazily()),
         }
     }
 }

@@ -48,6 +48,12 @@ pub enum OpenError {
         /// The newest version that this release reads.
         supported: u32,
     },
+    /// A backup or a repair was writing the directory when it stopped.
+    #[error("{dir:?} is a backup or a repair that did not finish; run that again")]
+    Unfinished {
+        /// The data directory.
+        dir: PathBuf,
+    },
     /// Part of the log that had reached the disk is unreadable.
     #[error(transparent)]
     Damaged(#[from] Damage),
@@ -59,7 +65,7 @@ pub enum OpenError {
     Io(#[from] io::Error),
 }
 
-/// Why a write was not acknowledged. The store takes no more writes until it is opened again.
+/// Why a write was not acknowledged. Unless the disk is full, the store takes no more until it is opened again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum WriteError {
     /// Nothing reached the log, so trying again cannot store it twice.

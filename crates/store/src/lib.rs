@@ -36,20 +36,24 @@
 //! ```
 
 mod apply;
+mod clock;
 pub mod disk;
 mod error;
 mod format;
 mod index;
 mod read;
 mod recovery;
+mod retention;
 mod segment;
 mod store;
 mod write;
 
-pub use apply::{State, StateError};
+pub use apply::{Snapshot, State, StateError};
+pub use clock::Clock;
 pub use disk::{Blocking, Space};
 pub use error::{Damage, OpenError, ReadError, WriteError};
 pub use index::{KeyKind, TagHash};
 pub use read::{Bounds, Filter, KeyQuery, Limits, Pulled, Stats};
+pub use retention::{Expired, SegmentSummary};
 pub use store::{Flush, Options, QueueNumber, Store, Ticket};
 pub use write::{Prepared, Sequencer, Stamp};

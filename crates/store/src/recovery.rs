@@ -1,96 +1,112 @@
 //! Opening a directory: load the newest good checkpoint, replay the log after it, and cut off a torn tail.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::apply::Applier;
-use crate::disk::{self, Blocking, File, TEMPORARY_SUFFIX};
+use crate::apply::{Applier, Sealing};
+use crate::disk::{self, Blocking, File};
+use crate::format::FileKind;
 use crate::format::checkpoint::Checkpoint;
+use crate::format::listing::{FIRST, Listing, UNFINISHED};
 use crate::format::scan::Scan;
-use crate::format::segment::{BadHeader, SegmentHeader};
-use crate::format::{FileKind, VERSION};
-use crate::segment::{BAD_BATCH, Segments};
+use crate::format::segment::SegmentHeader;
+use crate::index::FileIndex;
+use crate::segment::{BAD_BATCH, MISSING, Segments};
 use crate::{OpenError, State};
 
-/// Segments, batches and messages all count from here, which leaves 0 to mean "none".
-const FIRST: u64 = 1;
+/// How many indexes may stay in memory because the disk is full. A crash leaves no more unwritten.
+const OWED_MAX: usize = 2;
 
-/// Returns the applier at the end of the log, and the last segment's file, synced and cut to its last batch.
+pub(crate) struct Recovered {
+    /// At the end of the log.
+    pub(crate) applier: Applier,
+    /// The last segment: synced, with only zeros after its last batch.
+    pub(crate) file: Arc<dyn File>,
+    /// What the disk had no space for.
+    pub(crate) owed: VecDeque<Sealing>,
+}
+
 pub(crate) fn recover(
     segments: &Arc<Segments>,
     state: Box<dyn State>,
-) -> Result<(Applier, Arc<dyn File>), OpenError> {
+) -> Result<Recovered, OpenError> {
     let disk = &*segments.disk;
-    let names = disk.list()?;
-    let kinds = [FileKind::Log, FileKind::Index, FileKind::Checkpoint];
-    let owner = |name: &str| kinds.iter().find_map(|kind| kind.parse(name));
-    let Some(last) = names.iter().filter_map(|name| owner(name)).max() else {
+    let listing = Listing::of(disk)?;
+    let (first, last, mut owed) = (listing.first, listing.last, VecDeque::new());
+    listing.check_format(disk)?;
+    if listing.has_name(UNFINISHED) {
+        return Err(OpenError::Unfinished { dir: disk.path().into() });
+    }
+    if last < first {
         let header = SegmentHeader::new(FIRST, FIRST, FIRST);
-        let file = segments.create(&header)?;
-        return Ok((Applier::new(segments.clone(), state, header, None)?, file));
-    };
-    check_complete(segments, &names, last)?;
-    // A killed process may have left a segment whose name is not durable yet.
+        let file = segments.create(&header, 0)?;
+        return Ok(Recovered {
+            applier: Applier::new(segments.clone(), state, header, None)?,
+            file,
+            owed,
+        });
+    }
+    // A segment's file is durable before any other file of that segment or a later one exists.
+    if let Some(missing) = (first..=last).find(|&number| !listing.has(FileKind::Log, number)) {
+        return Err(segments.damage(missing, 0, MISSING).into());
+    }
+    // A killed process may have left a segment or a base whose name is not durable yet.
     disk.sync()?;
+    listing.leftovers().try_for_each(|name| disk::discard(disk, name))?;
 
-    let (header, checkpoint) = starting_point(segments, last)?;
+    let (header, checkpoint) = starting_point(segments, &listing)?;
     let mut applier = Applier::new(segments.clone(), state, header, checkpoint)?;
+    if first > FIRST {
+        segments.start_at(first, starts(segments, first)?);
+    }
     for number in header.number..last {
-        tracing::info!("replaying segment {number} of {last}");
-        replay_sealed(segments, &mut applier, number)?;
+        let (nth, count) = (number - header.number + 1, last - header.number);
+        tracing::info!("rebuilding the index and checkpoint of segment {number}: {nth} of {count}");
+        owed.push_back(replay_sealed(segments, &mut applier, number)?);
+        match owed[0].write(segments) {
+            Ok(()) => drop(owed.pop_front()),
+            Err(error) if disk::is_full(&error) && owed.len() <= OWED_MAX => {}
+            Err(error) => return Err(error.into()),
+        }
     }
     let file = replay_last(segments, &mut applier, last)?;
-    for name in
-        names.iter().filter(|name| name.strip_suffix(TEMPORARY_SUFFIX).and_then(owner).is_some())
-    {
-        // Replaying may have finished the file, and then it is gone already.
-        let _only_wastes_space = disk.remove(name);
-    }
-    Ok((applier, file))
+    Ok(Recovered { applier, file, owed })
 }
 
-/// A segment's file is durable before any other file of that segment or a later one exists.
-fn check_complete(segments: &Segments, names: &[String], last: u64) -> Result<(), OpenError> {
-    let mut logs: Vec<u64> = names.iter().filter_map(|name| FileKind::Log.parse(name)).collect();
-    logs.sort_unstable();
-    if let Some(&newest) = logs.last() {
-        // A newer format may have other rules, so its refusal comes first.
-        read_header(segments, newest)?;
-    }
-    match (FIRST..=last).find(|number| logs.binary_search(number).is_err()) {
-        Some(missing) => Err(segments.damage(missing, 0, "the file is missing").into()),
-        None => Ok(()),
-    }
-}
-
-fn read_header(segments: &Segments, number: u64) -> Result<SegmentHeader, OpenError> {
-    let file = segments.file(number, FileKind::Log, Blocking::Yes)?;
-    let mut bytes = [0; SegmentHeader::STORED_BYTES];
-    if file.size()? >= bytes.len() as u64 {
-        file.read(&mut bytes, 0, Blocking::Yes)?;
-    }
-    match SegmentHeader::decode(&bytes) {
-        Ok(header) if header.number == number => Ok(header),
-        Err(BadHeader::Newer(found)) => {
-            let file = segments.disk.path().join(FileKind::Log.name(number));
-            Err(OpenError::NewerFormat { file, found, supported: VERSION })
-        }
-        _ => Err(segments
-            .damage(number, 0, "the file does not start with this segment's header")
-            .into()),
-    }
-}
-
+/// The newest intact checkpoint before any that is missing: each of them may have to become the base.
 fn starting_point(
     segments: &Segments,
-    last: u64,
+    listing: &Listing,
 ) -> Result<(SegmentHeader, Option<Checkpoint>), OpenError> {
-    for number in (FIRST + 1..=last).rev() {
-        let header = read_header(segments, number)?;
-        if let Some(checkpoint) = Checkpoint::read(&*segments.disk, &header)? {
-            return Ok((header, Some(checkpoint)));
+    let (disk, first) = (&*segments.disk, listing.first);
+    let is_missing = |number: &u64| !listing.has(FileKind::Checkpoint, *number);
+    let gap = (first + 1..=listing.last).find(is_missing).unwrap_or(listing.last + 1);
+    let before_gap = (first..gap).rev();
+    // With the base damaged, a later checkpoint still serves.
+    for number in before_gap.chain((gap..=listing.last).rev()) {
+        let header = SegmentHeader::read(disk, number)?;
+        let checkpoint = Checkpoint::read(disk, &header)?;
+        if checkpoint.is_some() || number == FIRST {
+            return Ok((header, checkpoint));
         }
     }
-    Ok((read_header(segments, FIRST)?, None))
+    Err(segments.lost_base(first).into())
+}
+
+/// Where the queues start. The base says so, and so does the oldest segment's index.
+fn starts(segments: &Segments, first: u64) -> Result<Vec<u64>, OpenError> {
+    let list = segments.list();
+    let oldest =
+        list.iter().find(|it| it.header.number == first).ok_or(segments.lost_base(first))?;
+    if let Some(base) = Checkpoint::read(&*segments.disk, &oldest.header)? {
+        return Ok(base.ends);
+    }
+    tracing::warn!("{}; a later checkpoint takes its place", segments.lost_base(first));
+    let file = segments.file(first, FileKind::Index, Blocking::Yes);
+    file.and_then(|file| {
+        FileIndex::new(&*file, oldest.header.salt, &oldest.extent(), Blocking::Yes).starts()
+    })
+    .map_err(|_| segments.lost_base(first).into())
 }
 
 fn replay<'a>(applier: &mut Applier, file: &'a dyn File) -> Result<Scan<'a>, OpenError> {
@@ -102,13 +118,17 @@ fn replay<'a>(applier: &mut Applier, file: &'a dyn File) -> Result<Scan<'a>, Ope
 }
 
 /// The next segment's header vouches for every batch of this one.
-fn replay_sealed(segments: &Segments, applier: &mut Applier, number: u64) -> Result<(), OpenError> {
+fn replay_sealed(
+    segments: &Segments,
+    applier: &mut Applier,
+    number: u64,
+) -> Result<Sealing, OpenError> {
     let end = replay(applier, &*segments.file(number, FileKind::Log, Blocking::Yes)?)?.end;
-    let next = read_header(segments, number + 1)?;
+    let next = SegmentHeader::read(&*segments.disk, number + 1)?;
     if (SegmentHeader { salt: next.salt, ..applier.next_header() }) != next {
         return Err(segments.damage(number, end, BAD_BATCH).into());
     }
-    Ok(applier.roll(next).write(segments)?)
+    Ok(applier.roll(next))
 }
 
 fn replay_last(
@@ -137,8 +157,6 @@ fn replay_last(
             ?kept,
             "cutting off a torn tail"
         );
-    }
-    if file.size()? > scan.end {
         file.truncate(scan.end)?;
         file.sync()?;
     }

@@ -3,16 +3,19 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use kerolox_protocol::message::QueueOffset;
 use parking_lot::{Mutex, RwLock};
 
 use crate::disk::{self, Blocking, Disk, File};
 use crate::format::FileKind;
 use crate::format::checkpoint::{Checkpoint, Sealed};
+use crate::format::listing::FIRST;
 use crate::format::scan::Scan;
 use crate::format::segment::{Extent, SegmentHeader};
 use crate::index::{FileIndex, Index, MemoryIndex};
-use crate::{Damage, ReadError};
+use crate::{Bounds, Damage, QueueNumber, ReadError};
 
 /// Well below the 256 descriptors that some systems give a process.
 const OPEN_FILES_MAX: usize = 128;
@@ -51,7 +54,16 @@ pub(crate) struct Published {
     pub(crate) segments: Arc<Vec<Arc<Segment>>>,
     /// Every queue's next offset.
     pub(crate) ends: Vec<u64>,
+    /// The oldest retained offsets. A queue past the end of this starts at 0.
+    pub(crate) starts: Vec<u64>,
     pub(crate) next_message: u64,
+}
+
+impl Published {
+    pub(crate) fn bounds(&self, queue: QueueNumber) -> Bounds {
+        let of = |offsets: &[u64]| QueueOffset(offsets.get(queue.0 as usize).copied().unwrap_or(0));
+        Bounds { min: of(&self.starts), max: of(&self.ends) }
+    }
 }
 
 struct OpenFile {
@@ -65,8 +77,13 @@ pub(crate) struct Segments {
     pub(crate) published: RwLock<Published>,
     /// The most recently used comes first.
     open: Mutex<VecDeque<OpenFile>>,
-    /// Held while an index is rebuilt. It tells whether the store is closed, when no file may be written.
-    closed: Mutex<bool>,
+    /// The number of the oldest segment.
+    first: AtomicU64,
+    /// A segment that should be sealed although it is not full.
+    pub(crate) seal_wanted: AtomicU64,
+    /// Held while an index is rebuilt or segments are deleted. It tells whether the store is closed, when no
+    /// file may be written.
+    pub(crate) closed: Mutex<bool>,
 }
 
 impl Segments {
@@ -75,6 +92,8 @@ impl Segments {
             disk,
             published: RwLock::default(),
             open: Mutex::default(),
+            first: FIRST.into(),
+            seal_wanted: 0.into(),
             closed: Mutex::new(false),
         }
     }
@@ -87,11 +106,45 @@ impl Segments {
         Damage { file: self.disk.path().join(FileKind::Log.name(segment)), position, problem }
     }
 
-    /// Creates a segment's file, durably.
-    pub(crate) fn create(&self, header: &SegmentHeader) -> io::Result<Arc<dyn File>> {
-        let file =
-            disk::replace(&*self.disk, &FileKind::Log.name(header.number), &[&header.encode()])?;
-        self.disk.sync()?;
+    pub(crate) fn lost_base(&self, first: u64) -> Damage {
+        let file = self.disk.path().join(FileKind::Base.name(first));
+        Damage {
+            file,
+            position: 0,
+            problem: "the state at the start of the log fails its checksum",
+        }
+    }
+
+    pub(crate) fn first(&self) -> u64 {
+        self.first.load(Ordering::Acquire)
+    }
+
+    /// Makes the log start at segment `first`, where the queues start at `starts`. Returns the old starts.
+    pub(crate) fn start_at(&self, first: u64, starts: Vec<u64>) -> Vec<u64> {
+        let mut published = self.published.write();
+        Arc::make_mut(&mut published.segments).retain(|segment| segment.header.number >= first);
+        let before = std::mem::replace(&mut published.starts, starts);
+        self.first.store(first, Ordering::Release);
+        drop(published);
+        self.open.lock().retain(|open| open.segment >= first);
+        before
+    }
+
+    /// Creates a segment's file, durably, with at least `size` bytes. If the disk is full, nothing has changed.
+    pub(crate) fn create(&self, header: &SegmentHeader, size: u64) -> io::Result<Arc<dyn File>> {
+        let (disk, name) = (&*self.disk, FileKind::Log.name(header.number));
+        let temporary = format!("{name}{}", disk::TEMPORARY_SUFFIX);
+        let write = || {
+            let file = disk.create(&temporary)?;
+            if size > 0 {
+                file.allocate(0..size)?;
+            }
+            file.write(&header.encode(), 0)?;
+            file.sync()?;
+            disk.rename(&temporary, &name)
+        };
+        write().inspect_err(|_| _ = disk.remove(&temporary))?;
+        let file = disk.sync().and_then(|()| disk.open(&name)).map_err(io::Error::other)?;
         Ok(self.keep_open(header.number, FileKind::Log, file))
     }
 
@@ -120,8 +173,11 @@ impl Segments {
     fn keep_open(&self, segment: u64, kind: FileKind, file: Arc<dyn File>) -> Arc<dyn File> {
         let mut open = self.open.lock();
         open.retain(|open| open.segment != segment || open.kind != kind);
-        open.truncate(OPEN_FILES_MAX - 1);
-        open.push_front(OpenFile { segment, kind, file: file.clone() });
+        // A deleted file takes up space for as long as it is open.
+        if segment >= self.first() {
+            open.truncate(OPEN_FILES_MAX - 1);
+            open.push_front(OpenFile { segment, kind, file: file.clone() });
+        }
         file
     }
 
@@ -156,7 +212,7 @@ impl Segments {
         // Another reader may have rebuilt it while this one waited.
         let closed = self.closed.lock();
         match ask_file() {
-            Err(error) if is_lost(&error) && !*closed => {
+            Err(error) if is_lost(&error) && !*closed && segment.header.number >= self.first() => {
                 tracing::warn!(segment = segment.header.number, %error, "rebuilding an index from the log");
                 let index = self.index_from_log(segment.header.number)?;
                 self.write_index(&segment.header, FileIndex::encode(&index, segment.header.salt))?;
@@ -175,6 +231,9 @@ impl Segments {
             if let Some(checkpoint) = Checkpoint::read(&*self.disk, &list[at].header)? {
                 (first, ends) = (at, checkpoint.ends);
                 break;
+            }
+            if at == 0 && self.first() > FIRST {
+                return Err(self.lost_base(self.first()).into());
             }
         }
         for earlier in &list[first..last] {
@@ -227,3 +286,4 @@ impl Segments {
 
 pub(crate) const BAD_BATCH: &str =
     "a batch that had reached the disk is missing or fails its checksum";
+pub(crate) const MISSING: &str = "the file is missing";

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use crate::disk::{Directory, Disk};
 use crate::recovery::recover;
 use crate::segment::Segments;
-use crate::write::{Log, Threads};
-use crate::{OpenError, Sequencer, State, WriteError};
+use crate::write::{Log, Purpose, Threads};
+use crate::{Clock, OpenError, Sequencer, State, WriteError};
 
 /// A queue's name inside the store. Numbers are dense, count from 0 and are never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,11 +38,26 @@ pub struct Options {
     pub segment_bytes: u64,
     /// How much of the log's end stays in memory while writes go on.
     pub tail_bytes: usize,
+    /// Disk space held for writes other than sends. As much again is left free for indexes and checkpoints.
+    /// At most a sixteenth of the file system applies.
+    pub reserve_bytes: u64,
+    /// The source of store times.
+    pub clock: Clock,
+    /// Start no threads, so that a simulation can be repeated. [`Store::flush`] then writes on its caller's
+    /// thread, and [`Store::step`] does all else.
+    pub stepped: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { flush: Flush::Sync, segment_bytes: 128 << 20, tail_bytes: 16 << 20 }
+        Self {
+            flush: Flush::Sync,
+            segment_bytes: 128 << 20,
+            tail_bytes: 16 << 20,
+            reserve_bytes: 32 << 20,
+            clock: Clock::default(),
+            stepped: false,
+        }
     }
 }
 
@@ -73,16 +88,47 @@ impl Store {
         state: impl State,
     ) -> Result<Self, OpenError> {
         let segments = Arc::new(Segments::new(disk));
-        let (applier, file) = recover(&segments, Box::new(state))?;
-        let (log, threads) = Log::start(segments.clone(), applier, file, options)?;
+        let recovered = recover(&segments, Box::new(state))?;
+        let (log, threads) = Log::start(segments.clone(), recovered, options)?;
         Ok(Self(Arc::new(Inner { segments, log, threads: Mutex::new(Some(threads)) })))
     }
 
     /// Takes the sequencer, a lock that every writer shares and that never waits for the disk.
     ///
-    /// Drop it before [`flush`](Self::flush) or a wait.
+    /// Drop it before [`flush`](Self::flush) or a wait. On a full disk it is granted while the reserve lasts.
     pub fn sequencer(&self) -> Result<Sequencer<'_>, WriteError> {
-        self.0.log.sequencer()
+        self.0.log.sequencer(Purpose::Other)
+    }
+
+    /// Like [`sequencer`](Self::sequencer), for about `bytes` of new messages, which may not use the reserve.
+    pub fn sequencer_for(&self, bytes: usize) -> Result<Sequencer<'_>, WriteError> {
+        self.0.log.sequencer(Purpose::Send { bytes })
+    }
+
+    /// Like [`sequencer`](Self::sequencer), for copies that let segments go. They may use half of the reserve.
+    pub fn sequencer_for_copies(&self) -> Result<Sequencer<'_>, WriteError> {
+        self.0.log.sequencer(Purpose::Copy)
+    }
+
+    /// Covers all that has been sequenced so far.
+    pub fn sequenced(&self) -> Ticket {
+        self.0.log.sequenced()
+    }
+
+    /// Whether new messages are refused for lack of disk space.
+    pub fn is_full(&self) -> bool {
+        self.0.log.is_full()
+    }
+
+    /// From here on a batch that finds no disk space fails instead of waiting for some. Call it before joining
+    /// threads that wait for tickets.
+    pub fn stop_waiting_for_space(&self) {
+        self.0.log.stop_waiting_for_space();
+    }
+
+    /// Does what the threads of a store that is not [`stepped`](Options::stepped) do in half a second.
+    pub fn step(&self) {
+        self.0.log.step();
     }
 
     /// Starts writing what has been sequenced, without waiting for the disk. Left alone, that starts within a second.

@@ -10,7 +10,7 @@ use kerolox_protocol::{Refusal, Text, names};
 use kerolox_remoting::Connection;
 use kerolox_store::{Blocking, Prepared};
 
-use super::{later, now_ms};
+use super::later;
 use crate::broker::Core;
 use crate::state::Event;
 
@@ -22,7 +22,7 @@ const ABSENT_RETRY: Duration = Duration::from_secs(3);
 const ABSENT_MAX: Duration = Duration::from_secs(72 * 3600);
 
 pub(super) fn check_due(core: &Core) -> Result<(), Refusal> {
-    let now = now_ms();
+    let now = core.config.clock.now_ms();
     let due: Vec<(u64, u32)> = {
         let ledger = core.applied.ledger.lock();
         let due =
@@ -33,9 +33,14 @@ pub(super) fn check_due(core: &Core) -> Result<(), Refusal> {
     for (offset, checks) in due {
         match core.message(offset as i64, Blocking::Yes, &mut buffer) {
             Ok(Some((half, _))) => check(core, half, checks, now)?,
-            unreadable => {
-                let cause =
-                    unreadable.err().map_or("it is missing".into(), |error| error.to_string());
+            Ok(None) => {
+                if core.decide(offset, |_| {})? {
+                    tracing::error!(
+                        "the half message {offset} was lost to damage, which ends its transaction"
+                    );
+                }
+            }
+            Err(cause) => {
                 tracing::error!("cannot check the transaction of message {offset}: {cause}");
                 postpone(core, offset, later(now, core.config.transaction_check_interval));
             }

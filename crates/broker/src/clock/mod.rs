@@ -1,5 +1,5 @@
-//! The thread for what happens by itself. It may block, and waits for each of its writes, so it never
-//! takes up the same timer twice.
+//! The threads for what happens by itself. They may block, and wait for each of their writes, so they never
+//! take up the same timer twice.
 
 mod checks;
 mod timers;
@@ -7,20 +7,23 @@ mod timers;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use kerolox_protocol::Refusal;
+use kerolox_store::Clock;
 use parking_lot::Mutex;
 
 use crate::broker::Core;
+use crate::retention::Retention;
 
 /// Offsets reach the log within this time. It also bounds the effect of a change to the system's clock.
 const TICK: Duration = Duration::from_millis(500);
 const TICKS_PER_EXPIRY: u64 = 10;
 
+/// The system's time, for what is only shown. What is stored or falls due goes by the settings' clock.
 pub(crate) fn now_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+    Clock::default().now_ms()
 }
 
 /// A time that is at least `delay` after any moment of the millisecond `time_ms`.
@@ -28,37 +31,84 @@ pub(crate) fn later(time_ms: i64, delay: Duration) -> i64 {
     time_ms.saturating_add(delay.as_millis().try_into().unwrap_or(i64::MAX)).saturating_add(1)
 }
 
-/// Stops when dropped.
-pub(crate) struct Thread {
-    core: Arc<Core>,
-    stopping: Arc<AtomicBool>,
-    handle: Mutex<Option<JoinHandle<()>>>,
+/// What a broker's threads do by themselves. See [`Broker::step`](crate::Broker::step).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chore {
+    /// Deliver a round of the delayed messages that are due.
+    Timers,
+    /// Save offsets and check transactions.
+    Tick,
+    /// Delete what has expired.
+    Retention,
+    /// Seal, sync and measure the disk.
+    Store,
 }
 
-impl Thread {
-    pub(crate) fn start(core: Arc<Core>) -> io::Result<Self> {
-        let stopping = Arc::new(AtomicBool::new(false));
-        let shared = (core.clone(), stopping.clone());
-        let handle = std::thread::Builder::new()
-            .name("broker-clock".into())
-            .spawn(move || run(&shared.0, &shared.1))?;
-        Ok(Self { core, stopping, handle: Mutex::new(Some(handle)) })
+/// Stops when dropped.
+pub(crate) struct Threads {
+    core: Arc<Core>,
+    stopping: Arc<AtomicBool>,
+    handles: Mutex<Vec<JoinHandle<()>>>,
+    /// What the threads would own, if there are none.
+    stepped: Option<Mutex<(timers::Timers, Retention)>>,
+}
+
+impl Threads {
+    pub(crate) fn start(core: Arc<Core>, stepped: bool) -> io::Result<Self> {
+        let (stopping, handles) = Default::default();
+        let threads = Self { core, stopping, handles, stepped: stepped.then(Mutex::default) };
+        if !stepped {
+            threads.spawn("broker-clock", run)?;
+            // A thread of its own, because copying and deleting take longer than a timer may be late.
+            threads.spawn("broker-retain", retain)?;
+        }
+        Ok(threads)
+    }
+
+    fn spawn(&self, name: &str, work: fn(&Core, &AtomicBool)) -> io::Result<()> {
+        let (core, stopping) = (self.core.clone(), self.stopping.clone());
+        let handle =
+            thread::Builder::new().name(name.into()).spawn(move || work(&core, &stopping))?;
+        self.handles.lock().push(handle);
+        Ok(())
+    }
+
+    pub(crate) fn step(&self, chore: Chore) {
+        let (timers, retention) =
+            &mut *self.stepped.as_ref().expect("this broker has threads").lock();
+        match chore {
+            Chore::Timers => _ = timers.fire_due(&self.core),
+            Chore::Tick => _ = tick(&self.core, 1),
+            Chore::Retention => retention.expire(&self.core, &self.stopping),
+            Chore::Store => self.core.store.step(),
+        }
     }
 
     pub(crate) fn stop(&self) {
+        self.core.store.stop_waiting_for_space();
         let ledger = self.core.applied.ledger.lock();
         self.stopping.store(true, Ordering::Relaxed);
         self.core.applied.earlier_timer.notify_one();
         drop(ledger);
-        if let Some(handle) = self.handle.lock().take() {
+        for handle in self.handles.lock().drain(..) {
+            handle.thread().unpark();
             _ = handle.join();
         }
+        _ = self.core.save_offsets();
     }
 }
 
-impl Drop for Thread {
+impl Drop for Threads {
     fn drop(&mut self) {
         self.stop();
+    }
+}
+
+fn retain(core: &Core, stopping: &AtomicBool) {
+    let mut retention = Retention::default();
+    while !stopping.load(Ordering::Relaxed) {
+        retention.expire(core, stopping);
+        thread::park_timeout(TICK);
     }
 }
 
@@ -77,16 +127,18 @@ fn run(core: &Core, stopping: &AtomicBool) {
         if stopping.load(Ordering::Relaxed) {
             break;
         }
-        let next_due_ms =
-            timers.pending(&ledger.timers).next().filter(|_| fired.is_ok()).map(|timer| timer.0);
+        let next_due_ms = timers
+            .pending(&ledger.timers)
+            .next()
+            .filter(|_| fired.is_ok())
+            .map(|timer| timer.due_ms);
         let until_due = next_due_ms.map_or(TICK, |due_ms| {
-            Duration::from_millis(due_ms.saturating_sub(now_ms()).max(0) as u64)
+            Duration::from_millis(due_ms.saturating_sub(core.config.clock.now_ms()).max(0) as u64)
         });
         core.applied
             .earlier_timer
             .wait_until(&mut ledger, next_tick.min(Instant::now() + until_due.min(TICK)));
     }
-    _ = core.save_offsets();
 }
 
 fn tick(core: &Core, ticks: u64) -> Result<(), Refusal> {

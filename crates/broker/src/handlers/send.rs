@@ -16,7 +16,7 @@ use kerolox_store::{QueueNumber, Ticket};
 
 use crate::StoreHost;
 use crate::broker::Core;
-use crate::clock::{later, now_ms};
+use crate::clock::later;
 use crate::placement::{DELAY_PROPERTIES, Placed, Placement, illegal};
 use crate::state::Topic;
 
@@ -220,7 +220,7 @@ fn half_placement(core: &Core, producer_group: &str, text: &mut String) -> Place
         .and_then(|seconds| seconds.parse().ok());
     Placement::Half {
         check_at_ms: later(
-            now_ms(),
+            core.config.clock.now_ms(),
             immunity.map_or(core.config.transaction_timeout, Duration::from_secs),
         ),
     }
@@ -274,7 +274,7 @@ fn append(core: &Core, header: &Record, messages: &[Placed]) -> Result<(Ticket, 
         trace_on: true,
         status: ResponseCode::SUCCESS,
     };
-    let mut sequencer = core.sequencer()?;
+    let mut sequencer = core.sequencer_for(messages.iter().map(Placed::bytes).sum())?;
     for message in messages {
         let stamp = message.append(&mut sequencer);
         if sent.ids.0.is_empty() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use kerolox_protocol::requests::topic::{TopicConfig, perm};
-use kerolox_store::{QueueNumber, State, StateError, Ticket};
+use kerolox_store::{QueueNumber, Snapshot, State, StateError, Ticket};
 use parking_lot::{Condvar, Mutex};
 
 use super::Event;
@@ -88,7 +88,7 @@ impl State for Applier {
     fn apply(&mut self, event: &[u8]) -> Result<(), StateError> {
         let event = postcard::from_bytes(event)?;
         let mut ledger = self.applied.ledger.lock();
-        if matches!(event, Event::TimerSet { due_ms, .. } if ledger.timers.first().is_none_or(|first| due_ms < first.0))
+        if matches!(event, Event::TimerSet { due_ms, .. } if ledger.timers.first().is_none_or(|first| due_ms < first.due_ms))
         {
             self.applied.earlier_timer.notify_one();
         }
@@ -97,6 +97,10 @@ impl State for Applier {
     }
 
     fn snapshot(&mut self) -> Vec<u8> {
+        self.snapshot_lazily()()
+    }
+
+    fn snapshot_lazily(&mut self) -> Snapshot {
         self.applied.ledger.lock().snapshot()
     }
 

@@ -52,6 +52,17 @@ pub(crate) enum Event<'a> {
     Decided {
         offset: u64,
     },
+    /// Retention has copied a hidden message forward. It changes nothing if the timer has fired meanwhile.
+    TimerMoved {
+        due_ms: i64,
+        offset: u64,
+        to: u64,
+    },
+    /// Likewise, for a transaction.
+    HalfMoved {
+        offset: u64,
+        to: u64,
+    },
 }
 
 impl Event<'_> {

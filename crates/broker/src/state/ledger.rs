@@ -1,14 +1,14 @@
 //! The sum of all stored events. Its snapshot is the shortest list of events that gives it again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use kerolox_protocol::requests::topic::TopicConfig;
 use kerolox_protocol::{Body, Bytes, Json};
-use kerolox_store::{QueueNumber, StateError};
+use kerolox_store::{QueueNumber, Snapshot, StateError};
 use serde::de::DeserializeOwned;
 
-use super::{Catalog, Event, Group, Topic};
+use super::{Catalog, Event, Group, Schedule, Timer, Topic};
 
 /// A value for each group and queue.
 pub(super) type ByGroup<T> = HashMap<Box<str>, HashMap<QueueNumber, T>>;
@@ -18,8 +18,7 @@ pub(crate) struct Ledger {
     pub(crate) catalog: Catalog,
     pub(super) offsets: ByGroup<u64>,
     pub(super) lock_owners: ByGroup<Box<str>>,
-    /// Due time and physical offset. Messages that are due together keep their order.
-    pub(crate) timers: BTreeSet<(i64, u64)>,
+    pub(crate) timers: Schedule,
     pub(crate) transactions: BTreeMap<u64, Transaction>,
 }
 
@@ -27,6 +26,8 @@ pub(crate) struct Ledger {
 pub(crate) struct Transaction {
     pub(crate) check_at_ms: i64,
     pub(crate) checks: u32,
+    /// Where its half message is, if retention has copied that forward.
+    pub(crate) moved_to: Option<u64>,
     /// A decision is on its way to the log, and no other may follow. Not stored.
     pub(crate) deciding: bool,
 }
@@ -72,8 +73,18 @@ impl Ledger {
             Event::LockChanged { group, queue, owner: None } => {
                 of_group(&mut self.lock_owners, group).remove(&QueueNumber(queue));
             }
-            Event::TimerSet { due_ms, offset } => _ = self.timers.insert((due_ms, offset)),
-            Event::TimerFired { due_ms, offset } => _ = self.timers.remove(&(due_ms, offset)),
+            Event::TimerSet { due_ms, offset } => {
+                self.timers.set(Timer { due_ms, offset, stored_at: offset })
+            }
+            Event::TimerFired { due_ms, offset } => self.timers.remove((due_ms, offset)),
+            Event::TimerMoved { due_ms, offset, to } => {
+                if self.timers.get((due_ms, offset)).is_some() {
+                    self.timers.set(Timer { due_ms, offset, stored_at: to });
+                }
+            }
+            Event::HalfMoved { offset, to } => {
+                self.transactions.entry(offset).and_modify(|it| it.moved_to = Some(to));
+            }
             Event::Undecided { offset, check_at_ms, checks } => {
                 let transaction = self.transactions.entry(offset).or_default();
                 (transaction.check_at_ms, transaction.checks) = (check_at_ms, checks);
@@ -83,7 +94,8 @@ impl Ledger {
         Ok(None)
     }
 
-    pub(super) fn snapshot(&self) -> Vec<u8> {
+    /// Writes wait for this, so the timers, which can be millions, are encoded later.
+    pub(super) fn snapshot(&self) -> Snapshot {
         let mut out = Vec::new();
         let mut put = |event: Event| out = event.encode(std::mem::take(&mut out));
         self.catalog.topics().for_each(|topic| topic.with_event(&mut put));
@@ -94,11 +106,20 @@ impl Ledger {
         each(&self.lock_owners).for_each(|(group, queue, owner)| {
             put(Event::LockChanged { group, queue: queue.0, owner: Some(owner) })
         });
-        self.timers.iter().for_each(|&(due_ms, offset)| put(Event::TimerSet { due_ms, offset }));
-        for (&offset, &Transaction { check_at_ms, checks, .. }) in &self.transactions {
+        for (&offset, &Transaction { check_at_ms, checks, moved_to, .. }) in &self.transactions {
             put(Event::Undecided { offset, check_at_ms, checks });
+            moved_to.into_iter().for_each(|to| put(Event::HalfMoved { offset, to }));
         }
-        out
+        let timers = self.timers.clone();
+        Box::new(move || {
+            for &Timer { due_ms, offset, stored_at: to } in timers.iter() {
+                out = Event::TimerSet { due_ms, offset }.encode(out);
+                if to != offset {
+                    out = Event::TimerMoved { due_ms, offset, to }.encode(out);
+                }
+            }
+            out
+        })
     }
 }
 

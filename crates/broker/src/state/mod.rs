@@ -12,6 +12,7 @@ mod ledger;
 mod locks;
 mod members;
 mod offsets;
+mod schedule;
 
 pub(crate) use applied::{Applied, Applier};
 pub(crate) use catalog::{Catalog, Group, Topic};
@@ -19,3 +20,4 @@ pub(crate) use event::Event;
 pub(crate) use locks::Locks;
 pub(crate) use members::{Client, Consumer, Members, Subscription};
 pub(crate) use offsets::Offsets;
+pub(crate) use schedule::{Schedule, Timer, TimerKey};

@@ -90,6 +90,11 @@ impl Offsets {
         groups.map(|(group, _)| &**group)
     }
 
+    /// Every group's offset in every queue.
+    pub(crate) fn all(&self) -> impl Iterator<Item = (&str, QueueNumber, u64)> {
+        each(&self.cursors).filter_map(|(group, queue, it)| Some((group, queue, it.committed?)))
+    }
+
     pub(crate) fn forget_group(&mut self, group: &str) {
         self.cursors.remove(group);
     }

@@ -46,6 +46,7 @@ const KEYS: &[(&str, Meaning)] = &[
     ("brokerName", Same("broker-name")),
     ("brokerPermission", Same("permission")),
     ("defaultTopicQueueNums", Same("default-queue-count")),
+    ("fileReservedTime", Time("retention", "h")),
     ("flushDiskType", Meaning::Flush),
     ("listenPort", Meaning::Port),
     ("maxMessageSize", Same("body-bytes-max")),

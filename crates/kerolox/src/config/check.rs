@@ -128,6 +128,12 @@ impl Config {
             (1 << 20..=1 << 30).contains(&self.store.segment_bytes),
             "segment-bytes must be from 1MiB to 1GiB"
         );
+        require!(broker.retention >= Duration::from_secs(1), "retention must be at least 1s");
+        require!(
+            broker.retention_bytes.is_none_or(|bytes| bytes >= 2 * self.store.segment_bytes),
+            "retention-bytes must be at least twice segment-bytes, since whole segments are deleted"
+        );
+        require!(self.store.reserve_bytes >= 1 << 20, "reserve-bytes must be at least 1MiB");
         Ok(())
     }
 }

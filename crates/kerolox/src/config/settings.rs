@@ -98,6 +98,12 @@ pub static SECTIONS: &[Section] = sections! {
             "The checks after which a transaction is given up"
     }
     "Storage" {
+        "retention" "TIME" Value(broker.retention)
+            "How long a message is kept, read or not"
+        "retention-bytes" "SIZE" Size(broker.retention_bytes)
+            "Delete the oldest messages sooner, read or not, when the log is larger than this; 0 sets no limit"
+        "reserve-bytes" "SIZE" Size(store.reserve_bytes)
+            "Disk space held for offsets and transactions, so that consumers carry on when the disk is full"
         "segment-bytes" "SIZE" Size(store.segment_bytes)
             "The size of a log file, which bounds the time of a recovery"
         "tail-bytes" "SIZE" Size(store.tail_bytes)

@@ -199,3 +199,16 @@ impl Size for Option<usize> {
         Size::write(&self.unwrap_or(0))
     }
 }
+
+/// An amount of disk, which can be far more than one of memory. Zero means none.
+impl Size for Option<u64> {
+    fn read(text: &str) -> Result<Self, String> {
+        let size = text.parse().ok().map(|ByteSize(bytes)| bytes).filter(|bytes| *bytes < 1 << 62);
+        let bytes = size.ok_or_else(|| expected("a size, such as 500MiB or 2TiB", text))?;
+        Ok((bytes > 0).then_some(bytes))
+    }
+
+    fn write(&self) -> Option<toml::Value> {
+        Size::write(&self.unwrap_or(0))
+    }
+}

@@ -84,15 +84,42 @@ pub trait File: Send + Sync {
 /// Writes a whole file so that a power cut leaves all of it or none, once the directory is synced.
 pub(crate) fn replace(disk: &dyn Disk, name: &str, parts: &[&[u8]]) -> io::Result<Arc<dyn File>> {
     let temporary = format!("{name}{TEMPORARY_SUFFIX}");
-    let file = disk.create(&temporary)?;
-    let mut position = 0;
-    for part in parts {
-        file.write(part, position)?;
-        position += part.len() as u64;
-    }
-    file.sync()?;
-    disk.rename(&temporary, name)?;
+    let write = || {
+        let file = disk.create(&temporary)?;
+        let mut position = 0;
+        for part in parts {
+            file.write(part, position)?;
+            position += part.len() as u64;
+        }
+        file.sync()?;
+        disk.rename(&temporary, name)
+    };
+    write().inspect_err(|_| _ = disk.remove(&temporary))?;
     disk.open(name)
+}
+
+/// All of a file, if it exists.
+pub(crate) fn read_whole(disk: &dyn Disk, name: &str) -> io::Result<Option<Vec<u8>>> {
+    let file = match disk.open(name) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        file => file?,
+    };
+    let mut bytes = vec![0; file.size()? as usize];
+    file.read(&mut bytes, 0, Blocking::Yes)?;
+    Ok(Some(bytes))
+}
+
+/// Removes a file that may be gone already.
+pub(crate) fn discard(disk: &dyn Disk, name: &str) -> io::Result<()> {
+    match disk.remove(name) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
+
+/// Whether trying again can succeed once there is space.
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 /// Marks a file that [`replace`] has not finished.

@@ -5,6 +5,8 @@ use super::{Fixed, VERSION, crc_after, fixed, take};
 pub(crate) const MAGIC: [u8; 4] = *b"\xB7klx";
 /// Messages and events. Kinds 1 (blank) and 2 (membership) are reserved for a replicated log.
 const KIND_DATA: u32 = 0;
+/// In the row of a lost message whose queue a repair could not tell.
+pub(crate) const NO_QUEUE: u32 = u32::MAX;
 
 fixed! {
     /// What follows a batch's magic, and precedes the header's checksum.
@@ -70,6 +72,11 @@ impl Seal {
 
     pub(crate) fn length(self) -> usize {
         self.shape as usize & Self::RECORD_BYTES_MAX
+    }
+
+    /// A repair leaves a row without a record for each message that is gone, so that the others keep their numbers.
+    pub(crate) fn is_lost(self) -> bool {
+        self.shape == 0
     }
 
     pub(crate) fn matches(self, record: &[u8]) -> bool {

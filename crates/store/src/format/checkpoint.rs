@@ -4,7 +4,7 @@ use std::io;
 
 use super::segment::{Extent, SegmentHeader};
 use super::{FileKind, Fixed, VERSION, crc_after, fixed, take};
-use crate::disk::{self, Blocking, Disk};
+use crate::disk::{self, Disk};
 
 fixed! {
     /// An earlier segment, so that opening a store need not read its files.
@@ -37,6 +37,10 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub(crate) fn write(&self, disk: &dyn Disk) -> io::Result<()> {
+        self.write_as(FileKind::Checkpoint, disk)
+    }
+
+    pub(crate) fn write_as(&self, kind: FileKind, disk: &dyn Disk) -> io::Result<()> {
         let (queues, sealed) = (self.ends.len() as u32, self.sealed.len() as u32);
         let mut head = Vec::new();
         Preamble { version: VERSION, segment: self.segment, time_ms: self.time_ms, queues, sealed }
@@ -44,23 +48,26 @@ impl Checkpoint {
         self.ends.iter().for_each(|end| end.put(&mut head));
         self.sealed.iter().for_each(|sealed| sealed.put(&mut head));
         let crc = crc_after(crc32fast::hash(&head), &self.snapshot).to_le_bytes();
-        disk::replace(
-            disk,
-            &FileKind::Checkpoint.name(self.segment.number),
-            &[&head, &self.snapshot, &crc],
-        )?;
+        disk::replace(disk, &kind.name(self.segment.number), &[&head, &self.snapshot, &crc])?;
         disk.sync()
     }
 
-    /// The checkpoint at the start of `segment`, or `None` if it is missing or damaged.
+    /// The checkpoint or base at the start of `segment`, or `None` if it is missing or damaged.
     pub(crate) fn read(disk: &dyn Disk, segment: &SegmentHeader) -> io::Result<Option<Self>> {
-        let file = match disk.open(&FileKind::Checkpoint.name(segment.number)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file?,
-        };
-        let mut bytes = vec![0; file.size()? as usize];
-        file.read(&mut bytes, 0, Blocking::Yes)?;
-        Ok(Self::decode(&bytes).filter(|checkpoint| checkpoint.segment == *segment))
+        Ok(Self::read_numbered(disk, segment.number)?.filter(|it| it.segment == *segment))
+    }
+
+    /// Like [`read`](Self::read), when the segment's header is not known.
+    pub(crate) fn read_numbered(disk: &dyn Disk, number: u64) -> io::Result<Option<Self>> {
+        // In this order, because retention may be renaming the one to the other.
+        for kind in [FileKind::Checkpoint, FileKind::Base] {
+            let found =
+                disk::read_whole(disk, &kind.name(number))?.and_then(|bytes| Self::decode(&bytes));
+            if let Some(checkpoint) = found.filter(|it| it.segment.number == number) {
+                return Ok(Some(checkpoint));
+            }
+        }
+        Ok(None)
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {

@@ -2,6 +2,7 @@
 
 pub(crate) mod batch;
 pub(crate) mod checkpoint;
+pub(crate) mod listing;
 pub(crate) mod scan;
 pub(crate) mod segment;
 pub(crate) mod table;
@@ -82,14 +83,19 @@ pub(crate) enum FileKind {
     Index,
     /// The state at the segment's start.
     Checkpoint,
+    /// The checkpoint of the oldest segment, once retention has deleted the log before it.
+    Base,
 }
 
 impl FileKind {
+    pub(crate) const ALL: [Self; 4] = [Self::Log, Self::Index, Self::Checkpoint, Self::Base];
+
     fn suffix(self) -> &'static str {
         match self {
             Self::Log => ".log",
             Self::Index => ".index",
             Self::Checkpoint => ".checkpoint",
+            Self::Base => ".base",
         }
     }
 

@@ -71,11 +71,14 @@ impl<'a> Scan<'a> {
         while position < self.size {
             let skipped = (position - self.end) as usize;
             let bytes = self.load(position, WINDOW_BYTES)?;
-            if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
+            if bytes.chunks(BLOCK_BYTES).any(|block| *block != [0; BLOCK_BYTES][..block.len()]) {
                 kept.resize(skipped, 0);
                 kept.extend_from_slice(bytes);
             }
             position += bytes.len() as u64;
+        }
+        while kept.ends_with(&[0; 256]) {
+            kept.truncate(kept.len() - 256);
         }
         kept.truncate(kept.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
         Ok(kept)

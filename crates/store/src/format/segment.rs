@@ -2,7 +2,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use super::{Fixed, VERSION, fixed, take};
+use super::{FileKind, Fixed, VERSION, fixed, take};
+use crate::disk::{Blocking, Disk};
+use crate::{Damage, OpenError};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"kerolox\n");
 
@@ -32,7 +34,7 @@ fixed! {
 }
 
 /// Why bytes are not a segment header.
-pub(crate) enum BadHeader {
+enum BadHeader {
     Newer(u32),
     Damaged,
 }
@@ -59,7 +61,26 @@ impl SegmentHeader {
         out
     }
 
-    pub(crate) fn decode(bytes: &[u8; Self::STORED_BYTES]) -> Result<Self, BadHeader> {
+    pub(crate) fn read(disk: &dyn Disk, number: u64) -> Result<Self, OpenError> {
+        let name = FileKind::Log.name(number);
+        let (file, mut bytes) = (disk.open(&name)?, [0; Self::STORED_BYTES]);
+        if file.size()? >= bytes.len() as u64 {
+            file.read(&mut bytes, 0, Blocking::Yes)?;
+        }
+        let file = disk.path().join(name);
+        match Self::decode(&bytes) {
+            Ok(header) if header.number == number => Ok(header),
+            Err(BadHeader::Newer(found)) => {
+                Err(OpenError::NewerFormat { file, found, supported: VERSION })
+            }
+            _ => {
+                let problem = "the file does not start with this segment's header";
+                Err(Damage { file, position: 0, problem }.into())
+            }
+        }
+    }
+
+    fn decode(bytes: &[u8; Self::STORED_BYTES]) -> Result<Self, BadHeader> {
         let (mut rest, crc) = bytes.split_at(Self::STORED_BYTES - 4);
         let intact = crc32fast::hash(rest) == u32::get(crc);
         match (take(&mut rest), take(&mut rest)) {

@@ -59,6 +59,13 @@ impl<'a> FileIndex<'a> {
         out
     }
 
+    /// Every queue's next offset at the start of the segment.
+    pub(crate) fn starts(&self) -> io::Result<Vec<u64>> {
+        let (spans, mut starts) = (self.layout.spans, Vec::new());
+        spans.read(self.file, 0..spans.len(), self.blocking, |span| starts.push(span.first))?;
+        Ok(starts)
+    }
+
     /// The first key in `range` whose hash is `hash` or more.
     fn first_key(&self, range: Range<u64>, hash: u64) -> io::Result<u64> {
         partition_point(range, |at| {

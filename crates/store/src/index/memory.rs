@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use super::{Entry, Index, Place, Span};
-use crate::format::batch::{Batch, Key};
+use crate::format::batch::{Batch, Key, NO_QUEUE};
 use crate::format::segment::{Extent, SegmentHeader};
 
 #[derive(Default)]
@@ -53,6 +53,10 @@ impl MemoryIndex {
         self.places.resize((base + header.messages) as usize, Place::default());
         let mut position = batch.records_position() as u32;
         for row in batch.rows() {
+            if row.queue == NO_QUEUE && row.ordinal < header.messages {
+                self.places[(base + row.ordinal) as usize] = Place { queue: NO_QUEUE, nth: 0 };
+                continue;
+            }
             let queue = self
                 .queues
                 .get_mut(row.queue as usize)

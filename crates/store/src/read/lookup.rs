@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use kerolox_protocol::message::{PhysicalOffset, QueueOffset, Record, properties};
 
 use super::records::Reader;
+use crate::format::batch::NO_QUEUE;
 use crate::index::{Entry, TopicHash, partition_point};
 use crate::segment::Segment;
 use crate::{Blocking, KeyKind, QueueNumber, ReadError, Space, Store};
@@ -70,14 +71,19 @@ impl Store {
         if offset.0 >= self.0.segments.published.read().next_message {
             return Ok(None);
         }
-        let reader = Reader::new(&self.0, blocking);
-        let after =
-            reader.segments.partition_point(|segment| segment.header.first_message <= offset.0);
-        let Some(segment) = reader.segments[..after].last() else { return Ok(None) };
-        let (queue, entry) =
-            reader.numbered(segment, (offset.0 - segment.header.first_message) as u32)?;
-        reader.records(segment, &[entry], out)?;
-        Ok(Some(queue))
+        self.despite_retention(|| {
+            let reader = Reader::new(&self.0, blocking);
+            let after =
+                reader.segments.partition_point(|segment| segment.header.first_message <= offset.0);
+            let Some(segment) = reader.segments[..after].last() else { return Ok(None) };
+            let (queue, entry) =
+                reader.numbered(segment, (offset.0 - segment.header.first_message) as u32)?;
+            if entry.seal.is_lost() {
+                return Ok(None);
+            }
+            reader.records(segment, &[entry], out)?;
+            Ok(Some(queue))
+        })
     }
 
     /// The store time of the message at `offset`, if there is one.
@@ -86,11 +92,11 @@ impl Store {
         queue: QueueNumber,
         offset: QueueOffset,
     ) -> Result<Option<i64>, ReadError> {
-        let bounds = self.bounds(queue);
-        let time = || {
-            Reader::new(&self.0, Blocking::Yes).at(queue, offset.0).map(|(_, entry)| entry.time_ms)
-        };
-        (bounds.min..bounds.max).contains(&offset).then(time).transpose()
+        self.despite_retention(|| {
+            let (reader, bounds) = Reader::of_queue(&self.0, queue, Blocking::Yes);
+            let time = || reader.at(queue, offset.0).map(|(_, entry)| entry.time_ms);
+            (bounds.min..bounds.max).contains(&offset).then(time).transpose()
+        })
     }
 
     /// The first message stored at or after `time_ms`, or the queue's end.
@@ -117,11 +123,12 @@ impl Store {
         queue: QueueNumber,
         is_before: impl Fn(i64) -> bool,
     ) -> Result<QueueOffset, ReadError> {
-        let bounds = self.bounds(queue);
-        let reader = Reader::new(&self.0, Blocking::Yes);
-        let is_before =
-            |offset| reader.at(queue, offset).map(|(_, entry)| is_before(entry.time_ms));
-        partition_point(bounds.min.0..bounds.max.0, is_before).map(QueueOffset)
+        self.despite_retention(|| {
+            let (reader, bounds) = Reader::of_queue(&self.0, queue, Blocking::Yes);
+            let is_before =
+                |offset| reader.at(queue, offset).map(|(_, entry)| is_before(entry.time_ms));
+            partition_point(bounds.min.0..bounds.max.0, is_before).map(QueueOffset)
+        })
     }
 
     /// Whether the message at offset 0 of `queue` is retained and lies in the last `bytes` of the log.
@@ -132,21 +139,22 @@ impl Store {
         bytes: u64,
         blocking: Blocking,
     ) -> Result<bool, ReadError> {
-        let bounds = self.bounds(queue);
-        if bounds.min.0 > 0 || bounds.max.0 == 0 {
-            return Ok(bounds.min.0 == 0);
-        }
-        let reader = Reader::new(&self.0, blocking);
-        let (at, entry) = reader.at(queue, 0)?;
-        let from_its_segment: u64 =
-            reader.segments[at..].iter().map(|segment| segment.extent().bytes).sum();
-        Ok(from_its_segment - u64::from(entry.position) <= bytes)
+        self.despite_retention(|| {
+            let (reader, bounds) = Reader::of_queue(&self.0, queue, blocking);
+            if bounds.min.0 > 0 || bounds.max.0 == 0 {
+                return Ok(bounds.min.0 == 0);
+            }
+            let (at, entry) = reader.at(queue, 0)?;
+            let from_its_segment: u64 =
+                reader.segments[at..].iter().map(|segment| segment.extent().bytes).sum();
+            Ok(from_its_segment - u64::from(entry.position) <= bytes)
+        })
     }
 
     /// Appends the records that `query` finds to `out`, newest first, and returns their number.
     pub fn query(&self, query: &KeyQuery, out: &mut Vec<u8>) -> Result<u32, ReadError> {
         let start = out.len();
-        self.search(query, out).inspect_err(|_| out.truncate(start))
+        self.despite_retention(|| self.search(query, out).inspect_err(|_| out.truncate(start)))
     }
 
     fn search(&self, query: &KeyQuery, out: &mut Vec<u8>) -> Result<u32, ReadError> {
@@ -176,6 +184,9 @@ impl Store {
                 let too_long = count > 0 && start + entry.seal.length() > out_max;
                 if count == query.messages_max || too_long || entry.time_ms < from {
                     return Ok(count);
+                }
+                if entry.seal.is_lost() {
+                    continue;
                 }
                 reader.records(segment, &[entry], out)?;
                 if query.matches(&reader.decode(segment, &entry, &out[start..])?) {
@@ -223,6 +234,9 @@ impl Reader<'_> {
     fn numbered(&self, segment: &Segment, ordinal: u32) -> Result<(QueueNumber, Entry), ReadError> {
         self.store.segments.ask(segment, self.blocking, |index| {
             let (place, mut entries) = (index.place(ordinal)?, Vec::new());
+            if place.queue == NO_QUEUE {
+                return Ok((QueueNumber(NO_QUEUE), Entry::default()));
+            }
             index.entries(
                 place.queue,
                 index.span(place.queue)?,

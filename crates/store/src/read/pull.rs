@@ -55,8 +55,7 @@ pub struct Pulled {
 impl Store {
     /// The bounds of `queue`. One that is not applied yet is empty.
     pub fn bounds(&self, queue: QueueNumber) -> Bounds {
-        let end = self.0.segments.published.read().ends.get(queue.0 as usize).copied();
-        Bounds { min: QueueOffset(0), max: QueueOffset(end.unwrap_or(0)) }
+        self.0.segments.published.read().bounds(queue)
     }
 
     /// Appends the matching records of `queue` from the offset `from` on to `out`, end to end.
@@ -72,12 +71,24 @@ impl Store {
         blocking: Blocking,
         out: &mut Vec<u8>,
     ) -> Result<Pulled, ReadError> {
-        let bounds = self.bounds(queue);
+        self.despite_retention(|| self.read_once(queue, from, limits, filter, blocking, out))
+    }
+
+    fn read_once(
+        &self,
+        queue: QueueNumber,
+        from: QueueOffset,
+        limits: Limits,
+        filter: Filter,
+        blocking: Blocking,
+        out: &mut Vec<u8>,
+    ) -> Result<Pulled, ReadError> {
+        let (reader, bounds) = Reader::of_queue(&self.0, queue, blocking);
         if !(bounds.min..bounds.max).contains(&from) {
             return Ok(Pulled { count: 0, next: from.clamp(bounds.min, bounds.max), bounds });
         }
         let mut pull = Pull {
-            reader: &Reader::new(&self.0, blocking),
+            reader: &reader,
             queue,
             filter,
             next: from.0,
@@ -141,7 +152,8 @@ impl Pull<'_, '_> {
     }
 
     fn tag_matches(&self, entry: &Entry) -> bool {
-        self.filter.tags.is_none_or(|tags| tags.contains(&TagHash(entry.tag)))
+        !entry.seal.is_lost()
+            && self.filter.tags.is_none_or(|tags| tags.contains(&TagHash(entry.tag)))
     }
 
     /// Picks the first candidates that fit the limits, and returns how many of `entries` that settles.

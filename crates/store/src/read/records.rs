@@ -11,11 +11,27 @@ use crate::format::FileKind;
 use crate::index::{Entry, partition_point};
 use crate::segment::Segment;
 use crate::store::Inner;
-use crate::{QueueNumber, ReadError};
+use crate::{Bounds, QueueNumber, ReadError, Store};
 
 /// A cold read fetches ahead when its records make up at least one part in this many of the file around them.
 const PREFETCH_SPARSENESS_MAX: u64 = 64;
 const PREFETCH_BYTES: u64 = 4 << 20;
+
+impl Store {
+    /// Repeats a read that failed while retention deleted segments, since it may have been using them.
+    pub(super) fn despite_retention<T>(
+        &self,
+        mut read: impl FnMut() -> Result<T, ReadError>,
+    ) -> Result<T, ReadError> {
+        loop {
+            let first = self.0.segments.first();
+            match read() {
+                Err(_) if self.0.segments.first() != first => {}
+                result => return result,
+            }
+        }
+    }
+}
 
 /// One read, on the segments that existed when it began.
 pub(super) struct Reader<'a> {
@@ -28,6 +44,16 @@ impl<'a> Reader<'a> {
     /// Make it after looking up how far to read, so that its segments reach that far.
     pub(super) fn new(store: &'a Inner, blocking: Blocking) -> Self {
         Self { store, segments: store.segments.list(), blocking }
+    }
+
+    /// A reader, and the bounds of `queue` in its segments.
+    pub(super) fn of_queue(
+        store: &'a Inner,
+        queue: QueueNumber,
+        blocking: Blocking,
+    ) -> (Self, Bounds) {
+        let published = store.segments.published.read();
+        (Self { store, segments: published.segments.clone(), blocking }, published.bounds(queue))
     }
 
     /// The position in `segments` of the one that holds `offset`, which must exist.

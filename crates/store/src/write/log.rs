@@ -3,24 +3,25 @@
 use std::fmt::Display;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
 use super::progress::Progress;
+use super::room::{Purpose, Room};
+use super::sealer::Sealer;
 use super::sequencer::{Pending, Sequencer, Turn};
 use super::syncer::Syncer;
 use super::tail::Tail;
 use super::writer::Writer;
-use crate::apply::{Applier, Sealing};
-use crate::disk::File;
+use crate::recovery::Recovered;
 use crate::segment::Segments;
 use crate::{Flush, Options, Ticket, WriteError};
 
-/// How often the log thread looks for writes that nobody flushed.
+/// How often the log thread looks for writes that nobody flushed, and measures the disk.
 const TICK: Duration = Duration::from_millis(500);
 /// After this many ticks without a write, buffers and the tail are freed.
 const IDLE_TICKS: u32 = 6;
@@ -31,7 +32,10 @@ pub(crate) struct Log {
     backlog_bytes: AtomicUsize,
     /// Locked only by the thread that has the turn. It is gone once the log thread has ended.
     writer: Mutex<Option<Writer>>,
+    stepped: bool,
+    waits_for_space: AtomicBool,
     pub(super) syncer: Syncer,
+    pub(super) sealer: Sealer,
     pub(crate) tail: RwLock<Tail>,
     pub(crate) progress: Progress,
 }
@@ -39,49 +43,88 @@ pub(crate) struct Log {
 impl Log {
     pub(crate) fn start(
         segments: Arc<Segments>,
-        applier: Applier,
-        file: Arc<dyn File>,
+        Recovered { applier, file, owed }: Recovered,
         options: Options,
     ) -> io::Result<(Arc<Self>, Threads)> {
         let published = segments.published.read();
-        let pending = Pending::new(
+        let mut pending = Pending::new(
             published.ends.clone(),
             applier.next_batch,
             published.next_message,
             applier.time_ms,
         );
         drop(published);
+        pending.clock = options.clock.clone();
         let applied = applier.next_batch - 1;
-        // The writer waits when sealing falls behind, which bounds memory and the next recovery.
-        let (sealer, sealings) = mpsc::sync_channel(0);
         let log = Arc::new(Self {
             pending: Mutex::new(pending),
             log_thread: Condvar::new(),
             backlog_bytes: AtomicUsize::new(0),
+            stepped: options.stepped,
+            waits_for_space: AtomicBool::new(!options.stepped),
             syncer: Syncer::new(file.clone(), applied),
-            writer: Mutex::new(Some(Writer::new(
-                segments.clone(),
-                applier,
-                file,
-                sealer,
-                &options,
-            ))),
+            sealer: Sealer::new(segments.clone(), owed),
+            writer: Mutex::new(Some(Writer::new(segments, applier, file, &options)?)),
             tail: RwLock::new(Tail::new(options.tail_bytes)),
             progress: Progress::new(applied),
         });
+        log.with_writer(&mut log.pending.lock(), |_| Ok::<_, io::Error>(()));
         let mut threads = Threads { log: log.clone(), handles: Vec::new() };
-        threads.spawn("store-log", Self::run)?;
-        threads.spawn("store-seal", move |_| {
-            sealings.into_iter().try_for_each(|it: Sealing| it.write(&segments))
-        })?;
-        if options.flush == Flush::Async {
-            threads.spawn("store-sync", |log| log.syncer.run())?;
+        if !options.stepped {
+            threads.spawn("store-log", Self::run)?;
+            threads.spawn("store-seal", |log| log.sealer.run())?;
+            if options.flush == Flush::Async {
+                threads.spawn("store-sync", |log| log.syncer.run())?;
+            }
         }
         Ok((log, threads))
     }
 
-    pub(crate) fn sequencer(&self) -> Result<Sequencer<'_>, WriteError> {
-        Sequencer::new(self.pending.lock(), &self.backlog_bytes)
+    pub(crate) fn sequencer(&self, purpose: Purpose) -> Result<Sequencer<'_>, WriteError> {
+        Sequencer::new(self.pending.lock(), &self.backlog_bytes, purpose)
+    }
+
+    pub(crate) fn sequenced(&self) -> Ticket {
+        self.pending.lock().ticket()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.pending.lock().room.for_sends == 0
+    }
+
+    /// Makes every applied batch durable.
+    pub(crate) fn sync(&self) -> io::Result<()> {
+        match self.progress.failure() {
+            Some(cause) => Err(io::Error::other(&*cause)),
+            None => self.syncer.sync().inspect_err(|error| self.fail(error)),
+        }
+    }
+
+    pub(crate) fn stop_waiting_for_space(&self) {
+        self.waits_for_space.store(false, Ordering::Relaxed);
+    }
+
+    /// For a batch that even the reserve cannot hold. Its numbers are given out, so nothing may overtake it.
+    pub(super) fn wait_for_space(&self) -> io::Result<()> {
+        let mut pending = self.pending.lock();
+        if !self.waits_for_space.load(Ordering::Relaxed) || pending.refusal.is_some() {
+            return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk is full"));
+        }
+        if std::mem::take(&mut pending.room).for_others > 0 {
+            tracing::error!("the disk is full and the reserve is spent: writes wait for space");
+        }
+        self.log_thread.wait_for(&mut pending, TICK);
+        Ok(())
+    }
+
+    pub(crate) fn step(&self) {
+        assert!(self.stepped, "this store has threads");
+        self.flush();
+        self.with_writer(&mut self.pending.lock(), |writer| {
+            self.sealer.catch_up()?;
+            writer.upkeep(self)?;
+            self.syncer.sync()
+        });
     }
 
     pub(crate) fn backlog_bytes(&self) -> usize {
@@ -100,9 +143,9 @@ impl Log {
         if pending.turn != Turn::Nobody || !pending.has_drafts() {
             return;
         }
-        if pending.bytes() <= pending.caller_bytes_max {
+        if pending.bytes() <= pending.caller_bytes_max || self.stepped {
             pending.turn = Turn::Caller;
-            self.write_next(&mut pending);
+            while self.write_next(&mut pending) && self.stepped {}
             if !pending.has_drafts() && pending.refusal.is_none() {
                 pending.turn = Turn::Nobody;
                 return;
@@ -122,6 +165,7 @@ impl Log {
             pending.refusal = Some(cause.clone());
             drop(pending);
             self.progress.fail(cause.clone());
+            self.sealer.stop();
             tracing::error!("{cause}");
         }
     }
@@ -129,19 +173,35 @@ impl Log {
     /// Writes the oldest draft, if there is one, with `pending` unlocked meanwhile.
     fn write_next(&self, pending: &mut MutexGuard<Pending>) -> bool {
         let Some(mut draft) = pending.take() else { return false };
-        pending.caller_bytes_max = MutexGuard::unlocked(pending, || {
-            let mut writer = self.writer.lock();
-            let mut writer = writer.as_mut().filter(|_| self.progress.failure().is_none());
-            if let Some(writer) = &mut writer {
-                self.guarded(|| writer.commit(self, &mut draft));
-            }
-            // Whoever sees the acknowledgement must also see the smaller backlog.
-            self.backlog_bytes.fetch_sub(draft.bytes, Ordering::Relaxed);
-            self.progress.acknowledge(draft.index);
-            writer.map_or(0, |writer| writer.nonblocking_bytes_max())
+        self.with_writer(pending, |writer| {
+            writer.commit(self, &mut draft).map(|()| {
+                // Whoever sees the acknowledgement must also see the smaller backlog.
+                self.backlog_bytes.fetch_sub(draft.bytes, Ordering::Relaxed);
+                self.progress.acknowledge(draft.index);
+            })
         });
         pending.recycle(draft);
         true
+    }
+
+    /// Runs `work` with `pending` unlocked, unless writes have stopped.
+    fn with_writer<E: Display>(
+        &self,
+        pending: &mut MutexGuard<Pending>,
+        work: impl FnOnce(&mut Writer) -> Result<(), E>,
+    ) {
+        (pending.caller_bytes_max, pending.room) = MutexGuard::unlocked(pending, || {
+            let mut writer = self.writer.lock();
+            let mut writer = writer.as_mut().filter(|_| self.progress.failure().is_none());
+            if let Some(writer) = &mut writer {
+                self.guarded(|| work(writer));
+            }
+            self.limits(writer)
+        });
+    }
+
+    fn limits(&self, writer: Option<&mut Writer>) -> (usize, Room) {
+        writer.map(|writer| (writer.nonblocking_bytes_max(), writer.room(self))).unwrap_or_default()
     }
 
     fn release_buffers(&self, pending: &mut MutexGuard<Pending>) {
@@ -162,12 +222,17 @@ impl Log {
 
     fn run(&self) -> io::Result<()> {
         let (mut idle_ticks, mut seen) = (0, self.progress.applied());
+        let mut next_upkeep = Instant::now() + TICK;
         let mut pending = self.pending.lock();
         loop {
             if pending.turn != Turn::Caller {
                 pending.turn = Turn::LogThread;
                 if idle_ticks == IDLE_TICKS {
                     self.release_buffers(&mut pending);
+                }
+                if !self.stepped && Instant::now() >= next_upkeep {
+                    self.with_writer(&mut pending, |writer| writer.upkeep(self));
+                    next_upkeep = Instant::now() + TICK;
                 }
                 while self.write_next(&mut pending) {}
                 if pending.refusal.is_some() {
@@ -212,8 +277,16 @@ impl Drop for Threads {
         self.log.pending.lock().refusal.get_or_insert_with(|| "the store is closed".into());
         self.log.log_thread.notify_one();
         self.log.syncer.stop();
-        for handle in self.handles.drain(..) {
-            let _panics_became_failures = handle.join();
+        let (log, mut handles) = (&self.log, self.handles.drain(..));
+        // The log thread comes first, because it leaves work for the sealer. Panics have become failures.
+        match handles.next() {
+            Some(log_thread) => _ = log_thread.join(),
+            None => log.guarded(|| log.run()),
+        }
+        log.sealer.stop();
+        handles.for_each(|handle| _ = handle.join());
+        if log.stepped {
+            log.guarded(|| log.sealer.run());
         }
     }
 }

@@ -3,6 +3,8 @@
 mod log;
 mod prepared;
 mod progress;
+mod room;
+mod sealer;
 mod sequencer;
 mod syncer;
 mod tail;
@@ -10,4 +12,5 @@ mod writer;
 
 pub(crate) use log::{Log, Threads};
 pub use prepared::Prepared;
+pub(crate) use room::Purpose;
 pub use sequencer::{Sequencer, Stamp};

@@ -4,15 +4,15 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use kerolox_protocol::message::{PhysicalOffset, QueueOffset, Record};
 use parking_lot::MutexGuard;
 
 use super::Prepared;
+use super::room::{Purpose, Room};
 use crate::format::Fixed;
 use crate::format::batch::{BatchHeader, Key, Row, put_event};
-use crate::{QueueNumber, Ticket, WriteError};
+use crate::{Clock, QueueNumber, Ticket, WriteError};
 
 /// A batch this large takes no further guard's writes.
 const BATCH_BYTES: usize = 1 << 20;
@@ -78,6 +78,8 @@ pub(super) struct Pending {
     pub(super) turn: Turn,
     /// The largest batch that a caller may write itself.
     pub(super) caller_bytes_max: usize,
+    pub(super) room: Room,
+    pub(super) clock: Clock,
     /// Why nothing more is taken.
     pub(super) refusal: Option<Arc<str>>,
 }
@@ -89,6 +91,10 @@ impl Pending {
 
     pub(super) fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub(super) fn ticket(&self) -> Ticket {
+        Ticket(self.next_batch - 1)
     }
 
     pub(super) fn has_drafts(&self) -> bool {
@@ -151,9 +157,13 @@ impl<'a> Sequencer<'a> {
     pub(super) fn new(
         mut pending: MutexGuard<'a, Pending>,
         backlog: &'a AtomicUsize,
+        purpose: Purpose,
     ) -> Result<Self, WriteError> {
         if let Some(refusal) = &pending.refusal {
             return Err(WriteError::NotStored(refusal.clone()));
+        }
+        if pending.bytes >= pending.room.of(purpose) {
+            return Err(WriteError::NotStored("the broker's disk is full".into()));
         }
         if pending.open.bytes >= BATCH_BYTES {
             let full = pending.take_open();
@@ -181,10 +191,25 @@ impl<'a> Sequencer<'a> {
     /// # Panics
     /// If `queue` did not come from [`add_queues`](Self::add_queues).
     pub fn message(&mut self, queue: QueueNumber, message: &Prepared) -> Stamp {
+        self.append(queue, message, true)
+    }
+
+    /// Like [`message`](Self::message), for a copy whose record keeps the numbers and the time of its original.
+    /// The stamp says where the copy is.
+    pub fn copy(&mut self, queue: QueueNumber, message: &Prepared) -> Stamp {
+        self.append(queue, message, false)
+    }
+
+    #[inline]
+    fn append(&mut self, queue: QueueNumber, message: &Prepared, stamped: bool) -> Stamp {
         let (queue_offset, store_time_ms) = (self.next_offset(queue), self.store_time_ms());
         let pending = &mut *self.pending;
         let physical_offset = PhysicalOffset(pending.next_message);
-        let record = Record { queue_offset, physical_offset, store_time_ms, ..message.record };
+        let record = if stamped {
+            Record { queue_offset, physical_offset, store_time_ms, ..message.record }
+        } else {
+            message.record
+        };
         pending.grow(record.encoded_len() + Row::BYTES + message.keys.len() * Key::BYTES);
         pending.ends[queue.0 as usize] += 1;
         pending.next_message += 1;
@@ -218,7 +243,7 @@ impl<'a> Sequencer<'a> {
 
     /// Covers all that has been sequenced so far, by any guard. Take it after the last append.
     pub fn ticket(&self) -> Ticket {
-        Ticket(self.pending.next_batch - 1)
+        self.pending.ticket()
     }
 
     /// The offset that the next message in `queue` gets.
@@ -242,9 +267,7 @@ impl<'a> Sequencer<'a> {
     /// The store time of this guard's messages.
     pub fn store_time_ms(&mut self) -> i64 {
         if !std::mem::replace(&mut self.clock_was_read, true) {
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-            let now_ms = now.as_secs() as i64 * 1000 + i64::from(now.subsec_millis());
-            self.pending.time_ms = self.pending.time_ms.max(now_ms);
+            self.pending.time_ms = self.pending.time_ms.max(self.pending.clock.now_ms());
         }
         self.pending.time_ms
     }

@@ -3,12 +3,13 @@
 use std::error::Error;
 use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
+use std::sync::atomic::Ordering;
 
 use super::log::Log;
+use super::room::{Allocation, Room};
 use super::sequencer::Draft;
-use crate::apply::{Applier, Sealing};
-use crate::disk::{BLOCK_BYTES, File};
+use crate::apply::Applier;
+use crate::disk::{self, BLOCK_BYTES, File};
 use crate::format::Fixed;
 use crate::format::batch::{Batch, BatchHeader, Seal};
 use crate::format::segment::Extent;
@@ -20,8 +21,6 @@ const SEGMENT_BYTES_MAX: u64 = 1 << 30;
 /// These two bound the memory of a segment's index when messages are small or have many keys.
 const SEGMENT_MESSAGES_MAX: u32 = 256 << 10;
 const SEGMENT_KEYS_MAX: u32 = 1 << 20;
-/// A file grows by its own size, within these limits.
-const GROWTH_BYTES: (u64, u64) = (1 << 20, 16 << 20);
 /// In async mode a smaller batch goes to the page cache. A larger one costs less CPU written past it.
 const CACHED_BYTES_MAX: usize = 64 << 10;
 /// A synced write to new blocks also commits the file system's journal. So a batch smaller than this
@@ -34,13 +33,14 @@ const ZEROED_BYTES: (u64, u64) = (256 << 10, 1 << 20);
 pub(super) struct Writer {
     segments: Arc<Segments>,
     applier: Applier,
-    sealer: SyncSender<Sealing>,
     flush: Flush,
     segment_bytes: u64,
     file: Arc<dyn File>,
     /// Of the active segment.
     extent: Extent,
-    allocated: u64,
+    allocation: Allocation,
+    /// The segment should have ended, and the disk had no space for the next.
+    overdue: bool,
     /// Every block before this has been written at least once.
     zeroed: u64,
     last_was_cached: bool,
@@ -55,25 +55,44 @@ impl Writer {
         segments: Arc<Segments>,
         applier: Applier,
         file: Arc<dyn File>,
-        sealer: SyncSender<Sealing>,
         options: &Options,
-    ) -> Self {
-        let extent = applier.active.extent();
-        Self {
+    ) -> io::Result<Self> {
+        let (extent, segment_bytes) =
+            (applier.active.extent(), options.segment_bytes.min(SEGMENT_BYTES_MAX));
+        let allocation = Allocation::new(
+            segments.disk.clone(),
+            &*file,
+            extent.bytes,
+            options.reserve_bytes,
+            segment_bytes,
+        )?;
+        Ok(Self {
             segments,
             applier,
-            sealer,
             flush: options.flush,
-            segment_bytes: options.segment_bytes.min(SEGMENT_BYTES_MAX),
+            segment_bytes,
             file,
             extent,
-            allocated: extent.bytes,
+            allocation,
+            overdue: false,
             zeroed: 0,
             last_was_cached: false,
             page_cache_has_room: true,
             order: Vec::new(),
             directory: Vec::new(),
+        })
+    }
+
+    pub(super) fn room(&mut self, log: &Log) -> Room {
+        self.allocation.room(self.extent.bytes, self.overdue || log.sealer.lacks_space())
+    }
+
+    /// What no batch prompts: sealing on request, and noticing that disk space has come or gone.
+    pub(super) fn upkeep(&mut self, log: &Log) -> io::Result<()> {
+        if self.overdue || (self.has_batches() && self.is_seal_wanted()) {
+            self.roll(log)?;
         }
+        self.allocation.refresh(&*self.file, self.extent.bytes)
     }
 
     /// The largest next batch that [`commit`](Self::commit) handles without waiting for the disk.
@@ -81,7 +100,7 @@ impl Writer {
         if self.flush == Flush::Sync || !self.page_cache_has_room || self.is_full() {
             return 0;
         }
-        CACHED_BYTES_MAX.min(self.allocated.saturating_sub(self.extent.bytes + 2 * BLOCK) as usize)
+        CACHED_BYTES_MAX.min(self.allocation.spare(self.extent.bytes + BLOCK) as usize)
     }
 
     pub(super) fn commit(&mut self, log: &Log, draft: &mut Draft) -> Result<(), Box<dyn Error>> {
@@ -102,8 +121,16 @@ impl Writer {
     }
 
     /// Seals the active segment. The next one's header is the mark of a clean stop: it vouches for every batch.
+    /// On a full disk the segment keeps its reserve instead.
     pub(super) fn finish(mut self, log: &Log) -> io::Result<()> {
-        if self.has_batches() { self.roll(log) } else { Ok(()) }
+        log.syncer.sync()?;
+        if self.has_batches()
+            && log.sealer.catch_up()?
+            && self.allocation.for_next_segment()?.is_some()
+        {
+            self.start_segment(log, 0)?;
+        }
+        if self.has_batches() { Ok(()) } else { self.file.truncate(self.extent.bytes) }
     }
 
     pub(super) fn release_buffers(&mut self, log: &Log) {
@@ -120,20 +147,37 @@ impl Writer {
         self.has_batches()
             && (bytes >= self.segment_bytes
                 || messages >= SEGMENT_MESSAGES_MAX
-                || keys >= SEGMENT_KEYS_MAX)
+                || keys >= SEGMENT_KEYS_MAX
+                || self.is_seal_wanted())
     }
 
-    /// The sync comes first, so that only the last segment can have a torn tail.
+    fn is_seal_wanted(&self) -> bool {
+        self.segments.seal_wanted.load(Ordering::Relaxed) == self.applier.active.header.number
+    }
+
+    /// Waits while sealing is behind, which bounds memory and the next recovery. On a full disk the segment goes on.
     fn roll(&mut self, log: &Log) -> io::Result<()> {
-        log.syncer.sync()?;
+        self.overdue = true;
+        if let Some(size) = self.allocation.for_next_segment()?
+            && log.sealer.catch_up()?
+        {
+            log.syncer.sync().map_err(io::Error::other)?;
+            self.start_segment(log, size)?;
+        }
+        Ok(())
+    }
+
+    /// The log must be synced, so that only the last segment can have a torn tail.
+    fn start_segment(&mut self, log: &Log, size: u64) -> io::Result<()> {
         let header = self.applier.next_header();
-        self.file = self.segments.create(&header)?;
+        self.file = match self.segments.create(&header, size) {
+            Err(error) if disk::is_full(&error) => return Ok(()),
+            file => file?,
+        };
         log.syncer.follow(self.file.clone());
-        self.sealer
-            .send(self.applier.roll(header))
-            .map_err(|_| io::Error::other("the sealing thread has stopped"))?;
+        log.sealer.push(self.applier.roll(header));
         self.extent = self.applier.active.extent();
-        (self.allocated, self.zeroed) = (self.extent.bytes, 0);
+        (self.allocation.size, self.zeroed, self.overdue) = (size, 0, false);
         Ok(())
     }
 
@@ -175,13 +219,8 @@ impl Writer {
         let shares_block = std::mem::replace(&mut self.last_was_cached, cached) == cached
             && log.tail.read().has_room(self.applier.active.header.number, end, length);
         let position = if shares_block { end } else { end.next_multiple_of(BLOCK) };
-        let needed = position + length as u64 + 2 * BLOCK;
-        if needed > self.allocated {
-            let ample =
-                self.segment_bytes.min(needed + needed.clamp(GROWTH_BYTES.0, GROWTH_BYTES.1));
-            let size = needed.max(ample).next_multiple_of(BLOCK);
-            self.file.allocate(self.allocated..size)?;
-            self.allocated = size;
+        while !self.allocation.cover(&*self.file, position + length as u64)? {
+            log.wait_for_space()?;
         }
         Ok(position)
     }
@@ -253,7 +292,7 @@ impl Writer {
             return 0;
         }
         let wanted = (batch_bytes as u64 * ZEROED_BATCHES).clamp(ZEROED_BYTES.0, ZEROED_BYTES.1);
-        self.zeroed = (end + wanted.next_multiple_of(BLOCK)).min(self.allocated);
+        self.zeroed = (end + wanted.next_multiple_of(BLOCK)).min(self.allocation.size);
         (self.zeroed - end) as usize
     }
 }

@@ -12,6 +12,7 @@ use kerolox_store::{Blocking, Space};
 use parking_lot::{Condvar, Mutex};
 
 const SECTOR_BYTES: usize = 512;
+const VAST: usize = 1 << 30;
 
 /// Every file's name and bytes.
 pub type Image = BTreeMap<String, Vec<u8>>;
@@ -74,14 +75,18 @@ pub struct Faults {
     pub changes_until_cut: Option<usize>,
     /// The next sync of a file fails, and forgets what it should have written, as Linux does.
     pub fail_next_sync: bool,
-    /// Files cannot grow.
-    pub full: bool,
+    /// The write after this many more fails, and only its first half is done.
+    pub writes_until_failure: Option<usize>,
+    /// The size of the file system, if it is not vast. Lowering it is like another program taking the space.
+    pub capacity: Option<usize>,
     /// Syncs wait.
     pub stalled: bool,
     /// Nothing is in the page cache.
     pub cold: bool,
     /// Syncs of files do nothing.
     pub ignore_syncs: bool,
+    /// Syncs of the directory do nothing.
+    pub ignore_directory_syncs: bool,
 }
 
 #[derive(Default)]
@@ -110,6 +115,14 @@ impl Platters {
         rename_in(&mut self.names, &naming);
         self.unsynced_names.push(naming);
         Ok(())
+    }
+
+    fn used(&self) -> usize {
+        self.names.values().map(|&inode| self.inodes[inode].cached.len()).sum()
+    }
+
+    fn free(&self) -> usize {
+        self.faults.capacity.map_or(VAST, |capacity| capacity.saturating_sub(self.used()))
     }
 
     fn inode(&self, name: &str) -> io::Result<usize> {
@@ -147,6 +160,12 @@ impl FakeDisk {
             platters.inodes.iter().any(|inode| !inode.unsynced.is_empty())
         };
         self.0.1.wait_while(&mut self.0.0.lock(), is_dirty);
+    }
+
+    /// Leaves `bytes` free.
+    pub fn fill(&self, bytes: usize) {
+        let mut platters = self.0.0.lock();
+        platters.faults.capacity = Some(platters.used() + bytes);
     }
 
     pub fn reads(&self) -> usize {
@@ -216,13 +235,15 @@ impl Disk for FakeDisk {
     fn sync(&self) -> io::Result<()> {
         let mut platters = self.0.0.lock();
         platters.step()?;
-        platters.durable_names = platters.names.clone();
-        platters.unsynced_names.clear();
+        if !platters.faults.ignore_directory_syncs {
+            platters.durable_names = platters.names.clone();
+            platters.unsynced_names.clear();
+        }
         Ok(())
     }
 
     fn space(&self) -> io::Result<Space> {
-        Err(ErrorKind::Unsupported.into())
+        Ok(Space { total_bytes: VAST as u64, free_bytes: self.0.0.lock().free() as u64 })
     }
 
     fn unlock(&self) -> io::Result<()> {
@@ -239,6 +260,13 @@ impl FakeFile {
     fn change(&self, change: Change) -> io::Result<()> {
         let mut platters = self.disk.0.0.lock();
         platters.step()?;
+        let size = match &change {
+            Change::Write(at, bytes) => at + bytes.len(),
+            Change::Grow(size) | Change::Truncate(size) => *size,
+        };
+        if size > platters.inodes[self.inode].cached.len() + platters.free() {
+            return Err(ErrorKind::StorageFull.into());
+        }
         let inode = &mut platters.inodes[self.inode];
         change.apply(&mut inode.cached);
         inode.unsynced.push(change);
@@ -265,7 +293,15 @@ impl File for FakeFile {
     }
 
     fn write(&self, bytes: &[u8], position: u64) -> io::Result<()> {
-        self.change(Change::Write(position as usize, bytes.into()))
+        let mut fails = false;
+        self.disk.set(|faults| {
+            fails = faults.writes_until_failure == Some(0);
+            faults.writes_until_failure =
+                faults.writes_until_failure.and_then(|left| left.checked_sub(1));
+        });
+        let done = if fails { &bytes[..bytes.len() / 2] } else { bytes };
+        self.change(Change::Write(position as usize, done.into()))?;
+        if fails { Err(io::Error::other("the write failed")) } else { Ok(()) }
     }
 
     fn write_blocks(
@@ -282,9 +318,6 @@ impl File for FakeFile {
     }
 
     fn allocate(&self, range: Range<u64>) -> io::Result<()> {
-        if self.disk.0.0.lock().faults.full {
-            return Err(ErrorKind::StorageFull.into());
-        }
         self.change(Change::Grow(range.end as usize))
     }
 

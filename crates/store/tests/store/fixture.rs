@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kerolox_protocol::message::{PhysicalOffset, QueueOffset, Record, properties};
 use kerolox_store::{
-    Blocking, Filter, Flush, Limits, OpenError, Options, Prepared, QueueNumber, ReadError,
+    Blocking, Expired, Filter, Flush, Limits, OpenError, Options, Prepared, QueueNumber, ReadError,
     Sequencer, Stamp, State, StateError, Store, Ticket,
 };
 use parking_lot::Mutex;
@@ -103,7 +103,13 @@ pub fn decode(records: &[u8]) -> Vec<Message> {
 }
 
 pub fn options(flush: Flush, segment_bytes: u64) -> Options {
-    Options { flush, segment_bytes, tail_bytes: 8 << 10 }
+    Options {
+        flush,
+        segment_bytes,
+        tail_bytes: 8 << 10,
+        reserve_bytes: 32 << 10,
+        ..Options::default()
+    }
 }
 
 pub struct Rig {
@@ -163,8 +169,22 @@ impl Rig {
         sequencer.ticket()
     }
 
+    /// Deletes the segments before `number`, as soon as its checkpoint is written.
+    pub fn expire(&self, number: u64) -> Vec<Expired> {
+        eventually(|| self.expire_before(number).unwrap())
+    }
+
     pub fn events(&self) -> Vec<String> {
         self.journal.0.lock().events.clone()
+    }
+}
+
+pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match attempt() {
+            Some(result) => return result,
+            None => std::thread::sleep(std::time::Duration::from_millis(2)),
+        }
     }
 }
 

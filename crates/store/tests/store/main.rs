@@ -4,6 +4,8 @@ mod damage;
 mod directory;
 mod fake_disk;
 mod fixture;
+mod full_disk;
 mod power_cuts;
 mod reads;
+mod retention;
 mod writes;

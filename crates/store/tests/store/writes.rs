@@ -172,21 +172,6 @@ fn a_failed_background_sync_stops_async_writes() {
 }
 
 #[test]
-fn a_send_that_finds_the_disk_full_is_not_stored_and_reads_go_on() {
-    for flush in BOTH_MODES {
-        let rig = Rig::new(flush, ROOMY, 1);
-        rig.send(0, "fits");
-        rig.disk.set(|faults| faults.full = true);
-        let refused = rig.wait_blocking(rig.begin(0, &"x".repeat(ROOMY as usize)));
-
-        assert!(matches!(refused, Err(WriteError::NotStored(_))), "{refused:?}");
-        assert_eq!(bodies(&rig, 0), ["fits"]);
-        let rig = Rig::from(rig.disk.after_kill()).unwrap();
-        assert_eq!(rig.send(0, "next").stamp.queue_offset, QueueOffset(1));
-    }
-}
-
-#[test]
 fn an_event_that_the_state_refuses_stops_writes_and_recovery() {
     let rig = Rig::new(Flush::Sync, ROOMY, 1);
     let mut sequencer = rig.sequencer().unwrap();

@@ -114,8 +114,7 @@ fn waiting(core: &Core, out: &mut Figures) {
     out.put("heldPulls", lanes.pulls.load().requests);
 
     let ledger = core.applied.ledger.lock();
-    let overdue_ms =
-        ledger.timers.first().map_or(0, |(due_ms, _)| now_ms().saturating_sub(*due_ms));
+    let overdue_ms = ledger.timers.first().map_or(0, |timer| now_ms().saturating_sub(timer.due_ms));
     out.put("timerCongestNum", ledger.timers.len());
     out.put("timerReadBehind", overdue_ms.max(0) / 1000);
     out.put("undecidedTransactions", ledger.transactions.len());
