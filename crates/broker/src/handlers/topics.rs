@@ -150,7 +150,11 @@ impl Core {
         Ok(())
     }
 
-    fn set_topic(&self, catalog: &mut Catalog, config: TopicConfig) -> Result<Arc<Topic>, Refusal> {
+    pub(super) fn set_topic(
+        &self,
+        catalog: &mut Catalog,
+        config: TopicConfig,
+    ) -> Result<Arc<Topic>, Refusal> {
         names::check_topic(&config.topic_name)?;
         let wanted = config.read_queue_nums.max(config.write_queue_nums);
         if wanted > TOPIC_QUEUES_MAX {

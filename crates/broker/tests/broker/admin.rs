@@ -12,7 +12,8 @@ use kerolox_protocol::requests::consumer::{
     ResetClientOffsets,
 };
 use kerolox_protocol::requests::group::{
-    CreateGroup, DeleteGroup, GetAllGroupConfigs, GetGroupConfig, GroupConfig,
+    CreateGroup, CreateGroups, DeleteGroup, GetAllGroupConfigs, GetGroupConfig, GroupConfig,
+    GroupConfigList,
 };
 use kerolox_protocol::requests::lookup::{QueryMessages, ViewMessage};
 use kerolox_protocol::requests::membership::{
@@ -23,7 +24,9 @@ use kerolox_protocol::requests::progress::{
 };
 use kerolox_protocol::requests::pull::Pulled;
 use kerolox_protocol::requests::send::Sent;
-use kerolox_protocol::requests::topic::{CreateTopic, DeleteTopic, GetTopicConfig};
+use kerolox_protocol::requests::topic::{
+    CreateTopic, CreateTopics, DeleteTopic, GetTopicConfig, TopicConfig, TopicConfigList,
+};
 use kerolox_protocol::{
     Body, Bytes, Encoding, Frame, Head, Json, Language, Refusal, Request, ResponseCode,
 };
@@ -192,6 +195,40 @@ fn an_attribute_is_kept_or_refused_by_name() {
     wire.ok(&with("-queue.type"));
     let kept = config(&mut node.after_kill().connect()).attributes;
     assert_eq!(kept, [("message.type".into(), "FIFO".into())].into());
+}
+
+#[test]
+fn a_list_with_a_bad_entry_names_it_and_creates_nothing() {
+    let node = Node::start();
+    let mut wire = node.connect();
+    let entry = |name: &str, attribute: &str, value: &str| TopicConfig {
+        topic_name: name.into(),
+        attributes: [(attribute.into(), value.into())].into(),
+        ..TopicConfig::default()
+    };
+    let exported = entry("first", "message.type", "FIFO");
+    let topics = |second| CreateTopics {
+        topics: Json::new(&TopicConfigList { topic_config_list: vec![exported.clone(), second] }),
+    };
+    wire.refused(&topics(entry("second", "+queue.type", "BatchCQ")), 29, "\"second\": ");
+    wire.refused(&topics(entry("TBW102", "-queue.type", "")), 29, "belongs to the broker");
+    let first = GetTopicConfig { topic: "first".into() };
+    wire.refused(&first, 17, "first");
+    wire.ok(&topics(entry("second", "+queue.type", "SimpleCQ")));
+    assert_eq!(wire.ok(&first).parse().unwrap(), exported);
+
+    let group = |(name, retry_queue_nums): (&str, _)| GroupConfig {
+        group_name: name.into(),
+        retry_queue_nums,
+        ..GroupConfig::default()
+    };
+    let group_config_list = [("first", 1), ("second", 1025)].map(group).into();
+    wire.refused(
+        &CreateGroups { groups: Json::new(&GroupConfigList { group_config_list }) },
+        29,
+        "\"second\": ",
+    );
+    assert!(wire.ok(&GetAllGroupConfigs {}).parse().unwrap().subscription_group_table.is_empty());
 }
 
 #[test]

@@ -14,6 +14,12 @@ payload! {
     }
     request [RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP] -> ();
 
+    /// Like [`CreateGroup`], for many.
+    pub struct CreateGroups {
+        body => groups: Json<GroupConfigList>,
+    }
+    request [RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST] -> ();
+
     /// Deletes a group on one broker. Its retry and dead-letter topics stay.
     pub struct DeleteGroup {
         "groupName" => group: Text,
@@ -30,6 +36,14 @@ payload! {
     /// Asks for the settings of all of a broker's groups, in one page.
     pub struct GetAllGroupConfigs {}
     request [RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG] -> Json<GroupConfigs>;
+}
+
+/// The body of [`CreateGroups`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GroupConfigList {
+    /// The groups.
+    pub group_config_list: Vec<GroupConfig>,
 }
 
 /// The groups of one broker.

@@ -36,6 +36,12 @@ payload! {
     }
     request [RequestCode::UPDATE_AND_CREATE_TOPIC] -> ();
 
+    /// Like [`CreateTopic`], for many.
+    pub struct CreateTopics {
+        body => topics: Json<TopicConfigList>,
+    }
+    request [RequestCode::UPDATE_AND_CREATE_TOPIC_LIST] -> ();
+
     /// Deletes a topic on one broker. Its route stays until [`DeleteRoute`](super::route::DeleteRoute).
     pub struct DeleteTopic {
         "topic" => topic: Text,
@@ -78,6 +84,14 @@ pub struct TopicConfig {
     /// Further settings by name, such as `message.type`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub attributes: BTreeMap<String, String>,
+}
+
+/// The body of [`CreateTopics`]. An attribute's name begins with `+` to set it, or `-` to remove it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TopicConfigList {
+    /// The topics.
+    pub topic_config_list: Vec<TopicConfig>,
 }
 
 /// How many tags a topic's messages carry.

@@ -49,3 +49,17 @@ pub(in crate::handlers) fn change(
     }
     Ok(attributes)
 }
+
+/// Like [`change`], for changes as a map. A name without a sign is set, so an exported topic reads back.
+pub(super) fn merge(
+    attributes: BTreeMap<String, String>,
+    changes: &BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>, Refusal> {
+    changes.iter().try_fold(attributes, |attributes, (name, value)| {
+        if name.starts_with('-') {
+            change(attributes, name)
+        } else {
+            change(attributes, &format!("+{}={value}", name.trim_start_matches('+')))
+        }
+    })
+}

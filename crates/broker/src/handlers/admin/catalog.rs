@@ -1,17 +1,19 @@
 //! Reading, making and deleting topics and groups.
 
 use kerolox_protocol::requests::group::{
-    CreateGroup, DeleteGroup, GetAllGroupConfigs, GetGroupConfig, GroupConfig, GroupConfigs,
+    CreateGroup, CreateGroups, DeleteGroup, GetAllGroupConfigs, GetGroupConfig, GroupConfig,
+    GroupConfigs,
 };
 use kerolox_protocol::requests::registry::RegisteredTopics;
 use kerolox_protocol::requests::route::TopicList;
 use kerolox_protocol::requests::topic::{
-    DeleteTopic, GetAllTopicConfigs, GetTopicConfig, ListBrokerSystemTopics, TopicConfig,
+    CreateTopics, DeleteTopic, GetAllTopicConfigs, GetTopicConfig, ListBrokerSystemTopics,
+    TopicConfig,
 };
 use kerolox_protocol::{Body, Json, Refusal, names};
 use kerolox_remoting::Connection;
 
-use super::{excerpt, fresh_version, no_such_group};
+use super::{attributes, excerpt, fresh_version, no_such_group};
 use crate::broker::{Core, invalid};
 use crate::state::Event;
 
@@ -56,6 +58,32 @@ fn belongs_to_broker(core: &Core, topic: &str) -> bool {
     core.is_system_topic(topic)
         || [cluster, &core.config.name, names::TRACE_TOPIC].contains(&topic)
         || topic.strip_suffix(names::REPLY_SUFFIX) == Some(cluster)
+}
+
+/// Names and attributes are checked first. A limit can stop it halfway, and repeating it is harmless.
+pub(super) fn create_topics(
+    core: &Core,
+    request: CreateTopics,
+    _: &Connection,
+) -> Result<(), Refusal> {
+    let mut topics = request.topics.parse()?.topic_config_list;
+    for TopicConfig { topic_name: name, attributes, .. } in &mut topics {
+        names::check_topic(name)?;
+        if core.is_system_topic(name) {
+            return Err(invalid(format!("the topic {name:?} belongs to the broker")));
+        }
+        let kept = core.catalog.read().topic(name).map(|topic| topic.config.attributes.clone());
+        *attributes =
+            attributes::merge(kept.unwrap_or_default(), attributes).map_err(about(name))?;
+    }
+    topics
+        .into_iter()
+        .try_for_each(|config| core.set_topic(&mut core.catalog.write(), config).map(drop))
+}
+
+/// Says which entry of a list is meant.
+fn about(name: &str) -> impl FnOnce(Refusal) -> Refusal {
+    move |it| Refusal::new(it.code, format!("{:?}: {}", excerpt(name), it.remark))
 }
 
 pub(super) fn delete_topic(
@@ -108,13 +136,31 @@ pub(super) fn create_group(
     request: CreateGroup,
     _: &Connection,
 ) -> Result<(), Refusal> {
-    let bytes = request.config.as_bytes().len();
+    let config = request.config.parse()?;
+    check_group(&config)?;
+    core.set_group(&mut core.catalog.write(), config).map(drop)
+}
+
+pub(super) fn create_groups(
+    core: &Core,
+    request: CreateGroups,
+    _: &Connection,
+) -> Result<(), Refusal> {
+    let groups = request.groups.parse()?.group_config_list;
+    groups.iter().try_for_each(|config| check_group(config).map_err(about(&config.group_name)))?;
+    groups
+        .into_iter()
+        .try_for_each(|config| core.set_group(&mut core.catalog.write(), config).map(drop))
+}
+
+fn check_group(config: &GroupConfig) -> Result<(), Refusal> {
+    names::check_group(&config.group_name)?;
+    let bytes = Json::new(config).as_bytes().len();
     if bytes > GROUP_CONFIG_BYTES_MAX {
         return Err(invalid(format!(
             "a group's settings of {bytes} bytes are over the limit of {GROUP_CONFIG_BYTES_MAX}"
         )));
     }
-    let config = request.config.parse()?;
     if let Some(name) = config.attributes.keys().next() {
         return Err(invalid(format!("the group attribute {:?} is not supported", excerpt(name))));
     }
@@ -124,7 +170,7 @@ pub(super) fn create_group(
             config.retry_queue_nums
         )));
     }
-    core.set_group(&mut core.catalog.write(), config).map(drop)
+    Ok(())
 }
 
 pub(super) fn delete_group(
