@@ -43,6 +43,9 @@ pub enum Error {
         /// The address that was asked.
         name_server: String,
     },
+    /// The cluster has no such group or broker.
+    #[error("{0}")]
+    NotFound(String),
     /// The topic's route offers no queue for the operation.
     #[error("the topic {topic:?} {problem}")]
     NoQueue {

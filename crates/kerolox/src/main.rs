@@ -1,13 +1,15 @@
 //! The `kerolox` command. Each subcommand is a module.
 
 mod bench;
+mod cli;
+mod completions;
 mod options;
 mod serve;
 mod show_config;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// A name server and message broker for Apache RocketMQ's clients.
 #[derive(Parser)]
@@ -17,21 +19,24 @@ enum Command {
     Serve(serve::Serve),
     /// Print the settings that `serve` would run with, as TOML
     Config(options::Options),
+    #[command(flatten)]
+    Client(cli::Command),
     /// Load any RocketMQ-compatible server, and report its rate and latency
     Bench(bench::Options),
+    /// Print a shell's completion script
+    Completions(completions::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(serve) => serve::run(serve),
         Command::Config(options) => show_config::run(&options),
+        Command::Client(command) => command.run(),
         Command::Bench(options) => bench::run(&options),
+        Command::Completions(options) => completions::run(&options, Command::command()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("kerolox: {error:#}");
-            ExitCode::FAILURE
-        }
+        Err(error) => cli::report(&error),
     }
 }

@@ -33,6 +33,7 @@ use futures_util::future::join_all;
 pub use handler::Handling;
 use inbox::Phase;
 use shared::Shared;
+pub(crate) use subscription::Subscription;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 

@@ -10,25 +10,25 @@ use crate::route::java_hash;
 const ALL: &str = "*";
 
 #[derive(Clone, Debug)]
-pub(super) struct Subscription {
-    pub(super) topic: Text,
+pub(crate) struct Subscription {
+    pub(crate) topic: Text,
     /// As the user wrote it, since a group's members are compared by this text.
-    pub(super) expression: Text,
-    pub(super) is_sql: bool,
+    pub(crate) expression: Text,
+    pub(crate) is_sql: bool,
 }
 
 impl Subscription {
-    pub(super) fn all(topic: Text) -> Self {
+    pub(crate) fn all(topic: Text) -> Self {
         Self { topic, expression: Text::from_static(ALL), is_sql: false }
     }
 
-    pub(super) fn filter(&mut self, expression: Text, is_sql: bool) {
+    pub(crate) fn filter(&mut self, expression: Text, is_sql: bool) {
         let means_all = !is_sql && ["", ALL].contains(&expression.trim());
         self.expression = if means_all { Text::from_static(ALL) } else { expression };
         self.is_sql = is_sql;
     }
 
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         kerolox_protocol::names::check_topic(&self.topic)?;
         let Self { topic, expression, .. } = self;
         if expression.trim().is_empty() || (self.has_tags() && self.tags().next().is_none()) {
@@ -37,12 +37,12 @@ impl Subscription {
         Ok(())
     }
 
-    pub(super) fn kind(&self) -> &'static str {
+    pub(crate) fn kind(&self) -> &'static str {
         if self.is_sql { "SQL92" } else { "TAG" }
     }
 
     /// Apache RocketMQ compares only the tags' hashes, so their text is compared here.
-    pub(super) fn matcher(&self) -> impl Fn(&Record) -> bool {
+    pub(crate) fn matcher(&self) -> impl Fn(&Record) -> bool {
         let tags: Vec<&str> = self.tags().collect();
         move |record| {
             tags.is_empty()
@@ -51,7 +51,7 @@ impl Subscription {
         }
     }
 
-    pub(super) fn to_data(&self, version: i64) -> SubscriptionData {
+    pub(crate) fn to_data(&self, version: i64) -> SubscriptionData {
         SubscriptionData {
             topic: self.topic.to_string(),
             sub_string: self.expression.to_string(),

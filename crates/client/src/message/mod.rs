@@ -65,7 +65,7 @@ pub(crate) fn unix_ms(time: SystemTime) -> i64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(i64::MAX)
 }
 
-fn from_unix_ms(ms: i64) -> SystemTime {
+pub(crate) fn from_unix_ms(ms: i64) -> SystemTime {
     let since = Duration::from_millis(ms.max(0) as u64);
     UNIX_EPOCH.checked_add(since).unwrap_or(UNIX_EPOCH)
 }

@@ -135,6 +135,21 @@ impl Message {
         Self { topic: queue.topic.clone(), placement, ..self }
     }
 
+    /// Sends the message to the `n`th of the topic's writable queues, counting round if there are fewer.
+    pub fn to_nth_queue(self, n: u32) -> Self {
+        Self { placement: Placement::Key((n & i32::MAX as u32) as i32), ..self }
+    }
+
+    /// Reports a value that the message cannot hold, as sending it would.
+    pub fn check(&self) -> Result<(), Error> {
+        self.problem.as_deref().map_or(Ok(()), |problem| Err(Error::Invalid(problem.into())))
+    }
+
+    /// The bytes of its body, tag, keys and properties.
+    pub fn size(&self) -> usize {
+        self.body.len() + self.properties.len()
+    }
+
     /// The topic.
     pub fn topic(&self) -> &str {
         &self.topic

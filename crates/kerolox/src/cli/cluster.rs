@@ -1,0 +1,99 @@
+//! `kerolox cluster`.
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use kerolox_client::{Admin, Client};
+use serde_json::json;
+
+use super::terminal::{Consent, Output, Table};
+
+#[derive(clap::Args)]
+pub struct Cluster {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the brokers, with their load and disk use (the default)
+    List,
+    /// List the connected producers
+    Producers,
+    /// Turn producers away from a broker. Consumers go on reading from it
+    Close {
+        /// Its name or HOST:PORT
+        broker: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Let producers send to a broker again
+    Open {
+        /// Its name or HOST:PORT
+        broker: String,
+    },
+}
+
+/// Runs one action.
+pub async fn run(Cluster { action, output }: Cluster, client: Client) -> Result<()> {
+    let admin = &client.admin();
+    match action.unwrap_or(Action::List) {
+        Action::List => list(admin, output).await,
+        Action::Producers => {
+            let producers = admin.producers().await?.into_iter();
+            let rows = producers
+                .map(|(group, it)| json!([group, it.client_id, it.client_addr, it.language]));
+            let table = Table::new(&["group", "client", "address", "language"], rows);
+            output.table(&table, "no producer is connected")
+        }
+        Action::Close { broker, consent } => {
+            let broker = admin.broker(&broker).await?;
+            let name = broker.name();
+            consent.ask(format_args!("stop sends to {name}, and to any topic that only it has"))?;
+            broker.set_writable(false).await?;
+            let sentence = format!("closed {name}; producers leave it within 30 s");
+            output.done(sentence, json!({ "broker": name, "writable": false }))
+        }
+        Action::Open { broker } => {
+            let broker = admin.broker(&broker).await?;
+            broker.set_writable(true).await?;
+            let name = broker.name();
+            output.done(format!("opened {name}"), json!({ "broker": name, "writable": true }))
+        }
+    }
+}
+
+/// A broker that does not answer is listed too, and then fails the command.
+async fn list(admin: &Admin, output: Output) -> Result<()> {
+    let brokers = admin.brokers().await?;
+    let statuses = join_all(brokers.iter().map(|broker| broker.status())).await;
+    let rows = brokers.iter().zip(&statuses).map(|(broker, status)| {
+        let status = status.as_ref().ok();
+        let whole = |number: Option<f64>| number.map(|number| number.round() as u64);
+        json!([
+            broker.cluster(),
+            broker.name(),
+            broker.address(),
+            broker.replicas(),
+            status.map(|it| &it.software),
+            status.map(|it| it.is_writable),
+            whole(status.and_then(|it| it.sent_per_second)),
+            whole(status.and_then(|it| it.consumed_per_second)),
+            whole(status.and_then(|it| Some(it.disk_used? * 100.0))),
+        ])
+    });
+    let columns = &[
+        "cluster",
+        "broker",
+        "address",
+        "replicas",
+        "software",
+        "writable",
+        "in_per_s",
+        "out_per_s",
+        "disk_percent",
+    ];
+    output.table(&Table::new(columns, rows), "no broker has registered with this name server")?;
+    Ok(statuses.into_iter().try_for_each(|status| status.map(drop))?)
+}

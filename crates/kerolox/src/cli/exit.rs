@@ -1,0 +1,66 @@
+//! What a failure prints, and the exit code that it gets.
+
+use std::io;
+use std::process::ExitCode;
+
+use kerolox_client::{Error, ResponseCode, SendError};
+
+use super::terminal::note;
+
+/// Why a command failed, by what a script would do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// A server refused, or something else went wrong.
+    Failed = 1,
+    /// The arguments cannot be used. `clap` has the same code.
+    Usage = 2,
+    /// There is no such topic, group, broker or message.
+    NotFound = 3,
+    /// A server did not answer.
+    Unreachable = 4,
+    /// A line of input cannot be sent.
+    BadInput = 5,
+    /// A destructive command was not confirmed.
+    Declined = 6,
+    /// Ctrl-C came before the work was done. Shells report the same code.
+    Interrupted = 130,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+struct Failure {
+    exit: Exit,
+    reason: String,
+}
+
+impl Exit {
+    /// An error that ends the process with this code.
+    pub fn because(self, reason: impl Into<String>) -> anyhow::Error {
+        Failure { exit: self, reason: reason.into() }.into()
+    }
+
+    /// The code for a client's error.
+    pub fn of(error: &Error) -> Self {
+        match (error, error.code()) {
+            (Error::Invalid(_), _) => Self::Usage,
+            (Error::NoTopic { .. } | Error::NotFound(_), _) => Self::NotFound,
+            (
+                _,
+                Some(ResponseCode::TOPIC_NOT_EXIST | ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST),
+            ) => Self::NotFound,
+            (Error::Connect { .. } | Error::Call { .. }, None) => Self::Unreachable,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// Prints `error` and returns its code. A reader that has gone away is no failure: `head` does that.
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    note(format_args!("kerolox: {error:#}"));
+    let of_client = error.downcast_ref().or(error.downcast_ref().map(SendError::cause));
+    let exit = error.downcast_ref().map(|it: &Failure| it.exit).or(of_client.map(Exit::of));
+    ExitCode::from(exit.unwrap_or(Exit::Failed) as u8)
+}

@@ -1,0 +1,141 @@
+//! `kerolox message`.
+
+use anyhow::Result;
+use kerolox_client::{Client, Received};
+use serde_json::{Value, json};
+
+use super::Exit;
+use super::terminal::{Escaped, Output, Printer, Table, timestamp};
+
+/// How much of a body a list shows.
+const EXCERPT_CHARACTERS: usize = 60;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("by").required(true))]
+#[command(
+    override_usage = "kerolox message <TOPIC> <--id <ID>|--key <KEY>|--queue <N> --offset <N>>"
+)]
+pub struct Message {
+    /// The topic
+    topic: String,
+    /// The id that its producer gave it, or its offset id
+    #[arg(long, group = "by")]
+    id: Option<String>,
+    /// One of its keys. This finds up to 64 messages on each broker
+    #[arg(short, long, group = "by")]
+    key: Option<String>,
+    /// Its offset in --queue
+    #[arg(long, value_name = "N", group = "by", requires = "queue")]
+    offset: Option<u64>,
+    /// The queue's number
+    #[arg(long, value_name = "N", requires = "offset")]
+    queue: Option<u32>,
+    /// The queue's broker [default: each that has the topic]
+    #[arg(long, value_name = "NAME", requires = "queue")]
+    broker: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// Prints one message in full, or several as a list.
+pub async fn run(message: Message, client: Client) -> Result<()> {
+    let (found, sought) = find(&message, &client).await?;
+    match &found[..] {
+        [] => {
+            Err(Exit::NotFound
+                .because(format!("the topic {} has no message {sought}", message.topic)))
+        }
+        [only] if !message.output.json => message.output.table(&details(only), ""),
+        several => {
+            let mut list = List::new(message.output);
+            several.iter().try_for_each(|message| list.push(message))?;
+            list.finish("")
+        }
+    }
+}
+
+async fn find(message: &Message, client: &Client) -> Result<(Vec<Received>, String)> {
+    let (admin, topic) = (client.admin(), &message.topic);
+    if let Some(id) = message.id.as_deref().map(str::trim) {
+        return Ok((admin.find_by_id(topic, id).await?, format!("with the id {id:?}")));
+    }
+    if let Some(key) = &message.key {
+        return Ok((admin.find_by_key(topic, key).await?, format!("with the key {key:?}")));
+    }
+    let (id, offset) = message.queue.zip(message.offset).expect("clap demands one of the three");
+    let mut found = Vec::new();
+    for queue in client.queues(topic).await? {
+        if queue.id == id && message.broker.as_deref().is_none_or(|name| queue.broker == name) {
+            found.extend(admin.message_at(&queue, offset).await?);
+        }
+    }
+    Ok((found, format!("at offset {offset} of queue {id}")))
+}
+
+fn details(message: &Received) -> Table {
+    let queue = message.queue();
+    let fields = [
+        json!(["id", message.id()]),
+        json!(["offset id", message.offset_id().to_string()]),
+        json!(["topic", queue.topic]),
+        json!([
+            "place",
+            format!("{}, queue {}, offset {}", queue.broker, queue.id, message.offset())
+        ]),
+        json!(["sent", format!("{} from {}", timestamp(message.sent_at()), message.sent_from())]),
+        json!(["stored", timestamp(message.stored_at())]),
+        json!(["retries", message.retries().to_string()]),
+        json!(["tag", message.tag()]),
+        json!(["keys", message.keys().collect::<Vec<_>>()]),
+    ];
+    let properties =
+        message.properties().map(|(name, value)| json!(["property", format!("{name}={value}")]));
+    let body = json!(["body", Escaped(message.body()).to_string()]);
+    Table::new(&["field", "value"], fields.into_iter().chain(properties).chain([body]))
+}
+
+/// Messages as a table, or as the JSON Lines that `send --json` reads.
+pub struct List {
+    output: Output,
+    printer: Printer,
+    rows: Vec<Value>,
+}
+
+impl List {
+    /// An empty one.
+    pub fn new(output: Output) -> Self {
+        Self { output, printer: Printer::new(true), rows: Vec::new() }
+    }
+
+    /// Adds a message.
+    pub fn push(&mut self, message: &Received) -> Result<()> {
+        if self.output.json {
+            return Ok(self.printer.print(message)?);
+        }
+        // A character takes at most four bytes.
+        let start = &message.body()[..message.body().len().min(4 * EXCERPT_CHARACTERS + 1)];
+        let mut body = Escaped(start).to_string();
+        if let Some((cut, _)) = body.char_indices().nth(EXCERPT_CHARACTERS) {
+            body.replace_range(cut.., "…");
+        }
+        let (stored, keys) = (timestamp(message.stored_at()), Vec::from_iter(message.keys()));
+        self.rows.push(json!([
+            stored,
+            message.original_topic(),
+            message.id(),
+            message.tag(),
+            keys,
+            body
+        ]));
+        Ok(())
+    }
+
+    /// Prints what has not been printed yet.
+    pub fn finish(mut self, when_empty: &str) -> Result<()> {
+        if self.output.json {
+            return Ok(self.printer.flush()?);
+        }
+        let table = Table::new(&["stored", "topic", "id", "tag", "keys", "body"], self.rows);
+        self.output.table(&table, when_empty)
+    }
+}
