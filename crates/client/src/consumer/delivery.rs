@@ -113,6 +113,7 @@ impl Delivery {
                 offset: message.offset_id().offset.0 as i64,
                 group: options.group(),
                 delay_level,
+                original_topic: Some(message.original_topic().into()),
                 reconsume_count_max: options.retries_max.map(|max| max.min(i32::MAX as u32) as i32),
             };
             match async { consumer.broker(&queue)?.call(&request).await }.await {

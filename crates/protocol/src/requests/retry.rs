@@ -11,6 +11,8 @@ payload! {
         /// 0 backs off by the number of tries; a negative level gives up.
         "delayLevel" => delay_level: i32,
         "maxReconsumeTimes" => reconsume_count_max: Option<i32>,
+        /// Only for statistics, but Apache RocketMQ 5.5 fails to make a dead letter without it.
+        "originTopic" => original_topic: Option<Text>,
     }
     request [RequestCode::CONSUMER_SEND_MSG_BACK] -> ();
 }
