@@ -12,6 +12,10 @@ import (
 
 func main() {
 	rlog.SetLogLevel("warn")
+	if len(os.Args) == 5 && os.Args[1] == "--member" {
+		member(os.Args[2], os.Args[3], os.Args[4])
+		return
+	}
 	var running sync.WaitGroup
 	for name, scenario := range scenarios {
 		name, scenario := os.Getenv("INTEROP_SUITE")+"/"+name, scenario

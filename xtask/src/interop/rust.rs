@@ -1,9 +1,10 @@
-//! The `rust` suite: the tests of `kerolox-client`, pointed at the server under test.
+//! The `rust` suite: the tests of the client and its commands, pointed at the server under test.
 //!
 //! They are ordinary test binaries, so this program stands in between as the suite. It runs each
 //! test in a process of its own, and prints the lines that the conductor reads.
 
 use std::env;
+use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
@@ -13,8 +14,6 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use super::suites::{compile_go, compile_java};
-use crate::maven::Jars;
 use crate::{process, workspace};
 
 /// The suite's name.
@@ -36,7 +35,6 @@ pub fn is_wanted(filters: &[String]) -> bool {
 
 /// Builds the tests, and returns the value for [`TESTS_VARIABLE`].
 pub fn build() -> Result<PathBuf> {
-    compile_java(&["member"], Jars::RocketMq5)?;
     if let Some(built) = env::var_os(TESTS_VARIABLE) {
         return Ok(built.into());
     }
@@ -44,23 +42,22 @@ pub fn build() -> Result<PathBuf> {
     sh.change_dir(workspace::root());
     let cargo = env!("CARGO");
     let messages = cmd!(sh, "{cargo} test --package kerolox-client --test client --test mixed")
+        .args(["--package", "kerolox", "--test", "cli"])
         .args(["--no-run", "--message-format", "json-render-diagnostics"])
         .read()?;
     let binaries = (messages.lines())
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .filter(|message| message["profile"]["test"] == true)
         .filter_map(|message| message["executable"].as_str().map(PathBuf::from));
     Ok(env::join_paths(binaries)?.into())
 }
 
-/// The command that runs the suite, with the stock clients' files in `home`.
-pub fn command(home: &Path) -> Result<Command> {
-    let mut command = process::command(env::current_exe()?, None);
+/// The command that runs the suite. Its mixed tests start the stock clients that are named here.
+pub fn command(home: &Path, java_classpath: &OsStr, go: &Path) -> Command {
+    let mut command = process::command(format!("/proc/{}/exe", std::process::id()), None);
+    command.arg("rust-suite").env("HOME", home);
+    command.env("INTEROP_JAVA_CLASSPATH", java_classpath).env("INTEROP_GO", go);
     command
-        .arg("rust-suite")
-        .env("HOME", home)
-        .env("INTEROP_JAVA_CLASSPATH", compile_java(&["member"], Jars::RocketMq5)?)
-        .env("INTEROP_GO", compile_go()?);
-    Ok(command)
 }
 
 /// Runs the chosen tests. Those that restart the server come last, when all else is quiet.
@@ -74,7 +71,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let paths = paths.filter(|path| !path.starts_with("scripted::"));
         tests.extend(paths.map(|path| Test { binary: binary.clone(), path: path.into() }));
     }
-    tests.retain(|test| args.filter.is_empty() || args.filter.iter().any(|it| test.name().contains(it)));
+    tests.retain(|test| {
+        args.filter.is_empty() || args.filter.iter().any(|it| test.name().contains(it))
+    });
     let (restarts, others): (Vec<_>, Vec<_>) =
         tests.into_iter().partition(|test| test.path.starts_with("restarts::"));
 
@@ -119,6 +118,8 @@ impl Test {
         let log = PathBuf::from(format!("{}.log", self.path));
         let mut child = process::command(&self.binary, None)
             .args(["--exact", "--nocapture", &self.path])
+            // A backtrace would push the reason out of the log's tail.
+            .env("RUST_BACKTRACE", "0")
             .stdin(Stdio::inherit())
             .stdout(Stdio::piped())
             .stderr(fs::File::create(&log)?)
