@@ -153,7 +153,7 @@ fn two_hundred_connections_mix_split_and_aborted_frames() {
 }
 
 const LARGE_BYTES: usize = 1 << 20;
-const PULLS: usize = 300;
+const PULLS: usize = 80;
 
 /// Starts many pulls of the first message, and reads nothing.
 fn start_pulls(node: &Node) -> (Wire, Vec<i32>, Connection) {

@@ -15,7 +15,7 @@ pub(super) enum Expression {
     /// A whole chain of `AND`s or of `OR`s, so that its length adds no depth.
     Chain(Connective, Vec<Self>),
     Equal(Box<[Self; 2]>),
-    Ordered(fn(Ordering) -> bool, Box<[Self; 2]>),
+    Ordered(Wanted, Box<[Self; 2]>),
     /// A value, its lower bound and its upper bound.
     Between(Box<[Self; 3]>),
     /// A property and a sorted list.
@@ -43,6 +43,8 @@ pub(super) enum Place {
     End,
 }
 
+/// Which orders of two values make a comparison true.
+pub(super) type Wanted = fn(Ordering) -> bool;
 type Properties<'a> = [Option<&'a str>];
 type Truth = Result<Option<bool>, Mismatch>;
 
@@ -77,8 +79,7 @@ impl Expression {
             Self::Between(parts) => {
                 let [value, low, high] = &**parts;
                 let value = value.evaluate(properties)?;
-                let bounds: [(fn(Ordering) -> bool, _); 2] =
-                    [(Ordering::is_ge, low), (Ordering::is_le, high)];
+                let bounds: [(Wanted, _); 2] = [(Ordering::is_ge, low), (Ordering::is_le, high)];
                 let tests = bounds.into_iter();
                 Connective::And
                     .join(tests.map(|(wanted, bound)| ordered(value, wanted, bound, properties)))?
@@ -104,7 +105,7 @@ impl Expression {
 
 fn ordered(
     left: Option<Value<'_>>,
-    wanted: fn(Ordering) -> bool,
+    wanted: Wanted,
     right: &Expression,
     properties: &Properties<'_>,
 ) -> Truth {

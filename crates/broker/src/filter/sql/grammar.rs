@@ -8,7 +8,7 @@
 
 use std::cmp::Ordering;
 
-use super::expression::{Connective, Expression, Place};
+use super::expression::{Connective, Expression, Place, Wanted};
 use super::token::{self, Token};
 use super::value::Value;
 use super::{NAMES_MAX, Problem, Sql};
@@ -113,7 +113,7 @@ impl Parser<'_> {
         }
     }
 
-    fn ordered(&mut self, left: Term, wanted: fn(Ordering) -> bool) -> Parsed {
+    fn ordered(&mut self, left: Term, wanted: Wanted) -> Parsed {
         self.advance()?;
         let sides = [left.number()?, self.unary()?.number()?];
         Term::of(sides, |sides| Expression::Ordered(wanted, sides.into()))
