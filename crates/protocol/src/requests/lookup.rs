@@ -31,7 +31,7 @@ payload! {
     /// Asks for the record at a physical offset, which is the end of an offset id.
     pub struct ViewMessage {
         "offset" => physical_offset: i64,
-        /// If given, a message of another topic is refused. Java 5 brokers insist on it.
+        /// If given, a message of another topic is refused.
         "topic" => topic: Option<Text>,
     }
     request [RequestCode::VIEW_MESSAGE_BY_ID] -> Bytes;
