@@ -8,6 +8,12 @@ use crate::{Fields, Text};
 pub trait FieldSink {
     /// Adds one field.
     fn field(&mut self, name: &str, value: &str);
+
+    /// Adds a field that holds an integer.
+    #[inline(always)]
+    fn number(&mut self, name: &str, value: impl itoa::Integer) {
+        self.field(name, itoa::Buffer::new().format(value));
+    }
 }
 
 /// A field that is absent or does not hold what its request declares.
@@ -109,7 +115,7 @@ macro_rules! integer_fields {
 
             #[inline(always)]
             fn write(&self, name: &str, out: &mut impl FieldSink) {
-                out.field(name, itoa::Buffer::new().format(*self));
+                out.number(name, *self);
             }
         }
     )*};
@@ -130,7 +136,7 @@ pub(crate) fn required<'a>(
     value.ok_or(FieldError::Missing(name))
 }
 
-#[inline]
+#[inline(always)]
 fn parse<T: FromStr>(
     name: &'static str,
     value: Option<&str>,
@@ -138,4 +144,16 @@ fn parse<T: FromStr>(
 ) -> Result<T, FieldError> {
     let value = required(name, value)?;
     value.parse().map_err(|_| FieldError::invalid(name, expected, value))
+}
+
+/// A name's length and its first and last byte. [`payload!`](crate::payload!) compares these before
+/// the names, which lets the compiler turn its tests into one jump.
+#[doc(hidden)]
+#[inline(always)]
+pub const fn outline(name: &str) -> usize {
+    match *name.as_bytes() {
+        [] => 0,
+        [only] => 1 << 16 | only as usize,
+        [first, .., last] => name.len() << 16 | (first as usize) << 8 | last as usize,
+    }
 }

@@ -17,7 +17,7 @@ mod scan;
 
 pub use bytes::Bytes;
 pub use code::{Language, RequestCode, ResponseCode};
-pub use field::{Field, FieldError, FieldSink};
+pub use field::{Field, FieldError, FieldSink, outline};
 pub use frame::{Encoding, FIELDS_MAX, FRAME_BYTES_MAX, Fields, Frame, FrameError, Head, VERSION};
 pub use json::Json;
 pub use payload::{Body, Payload, Refusal, Request};

@@ -193,6 +193,9 @@ impl Payload for Refusal {
 #[macro_export]
 macro_rules! payload {
     () => {};
+    (@is $name:ident, $outline:ident, $key:literal) => {
+        ($outline == const { $crate::outline($key) } && (const { $key.len() <= 2 } || $name == $key))
+    };
     (
         $(#[$attribute:meta])*
         $visibility:vis struct $name:ident { $($members:tt)* }
@@ -237,11 +240,14 @@ macro_rules! payload {
             #[inline]
             fn from_frame(frame: &$crate::Frame) -> ::std::result::Result<Self, $crate::FieldError> {
                 $(let mut $field = None;)*
-                for field in frame.fields.iter() {
-                    match field {
-                        $(($key $(| $alias)*, value) => $field = Some(value),)*
-                        _ => continue,
-                    }
+                for (_name, _value) in frame.fields.iter() {
+                    let _outline = $crate::outline(_name);
+                    $(
+                        if $crate::payload!(@is _name, _outline, $key) $(|| $crate::payload!(@is _name, _outline, $alias))* {
+                            $field = Some(_value);
+                            continue;
+                        }
+                    )*
                 }
                 Ok(Self {
                     $($field: $crate::Field::read(concat!($key $(, " (", $alias, ")")*), $field, &frame.fields)?,)*

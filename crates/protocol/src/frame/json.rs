@@ -111,7 +111,7 @@ pub(super) fn write(
 }
 
 #[inline(always)]
-fn write_number(before: &[u8], number: i32, out: &mut Vec<u8>) {
+fn write_number(before: &[u8], number: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(before);
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
@@ -119,7 +119,7 @@ fn write_number(before: &[u8], number: i32, out: &mut Vec<u8>) {
 /// Inlined so that the test for escapes folds away for literal names.
 #[inline(always)]
 fn write_string(text: &str, after: &[u8; 1], out: &mut Vec<u8>) {
-    if json_scan::plain_run(text.as_bytes()) < text.len() {
+    if json_scan::SPECIAL.find(text.as_bytes(), 0) < text.len() {
         write_escaped(text, out);
         out.push(after[0]);
     } else {
@@ -140,5 +140,12 @@ impl FieldSink for Members<'_> {
     fn field(&mut self, name: &str, value: &str) {
         write_string(name, b":", self.0);
         write_string(value, b",", self.0);
+    }
+
+    #[inline(always)]
+    fn number(&mut self, name: &str, value: impl itoa::Integer) {
+        write_string(name, b":", self.0);
+        write_number(b"\"", value, self.0);
+        self.0.extend_from_slice(b"\",");
     }
 }

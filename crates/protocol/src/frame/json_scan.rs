@@ -5,7 +5,11 @@
 
 use super::Frame;
 use super::fields::Span;
-use crate::{Language, scan};
+use crate::Language;
+use crate::scan::Delimiters;
+
+/// What a JSON string cannot hold without an escape.
+pub(super) const SPECIAL: Delimiters<2> = Delimiters { up_to: 0x1F, also: *b"\"\\" };
 
 /// Fills in `frame`'s head and field spans, unescapes `header` in place, and returns the remark.
 #[inline]
@@ -89,14 +93,20 @@ impl Scanner<'_> {
         if self.eat(b"}").is_some() {
             return Some(escaped);
         }
+        let bytes = self.bytes;
+        let mut specials = SPECIAL.positions(bytes, self.at);
         for position in 0..u64::BITS {
-            let name = self.string().filter(|_| !self.escaped)?;
-            self.eat(b":")?;
-            let value = if *self.bytes.get(self.at)? == b'"' {
-                let value = self.string()?;
+            self.eat(b"\"")?;
+            specials.next();
+            let name_start = std::mem::replace(&mut self.at, specials.next()?);
+            let name = Span::new(name_start, self.at);
+            let value = if self.eat(b"\":\"").is_some() {
+                specials.next();
+                let value = self.rest_of_string(&mut specials)?;
                 escaped |= u64::from(self.escaped) << position;
                 value
             } else {
+                self.eat(b"\":")?;
                 let start = self.at;
                 self.integer()?;
                 Span::new(start, self.at)
@@ -140,23 +150,25 @@ impl Scanner<'_> {
     #[inline(always)]
     fn string(&mut self) -> Option<Span> {
         self.eat(b"\"")?;
+        self.rest_of_string(&mut SPECIAL.positions(self.bytes, self.at))
+    }
+
+    /// `specials` has been taken up to and including the opening quote.
+    #[inline(always)]
+    fn rest_of_string(&mut self, specials: &mut impl Iterator<Item = usize>) -> Option<Span> {
         let start = self.at;
         self.escaped = false;
         loop {
-            self.at += plain_run(&self.bytes[self.at..]);
+            self.at = specials.next()?;
             if self.eat(b"\"").is_some() {
                 return Some(Span::new(start, self.at - 1));
             }
-            self.at += escape(&self.bytes[self.at..])?.1;
+            if let (b'"' | b'\\', 2) = escape(&self.bytes[self.at..])? {
+                specials.next();
+            }
             self.escaped = true;
         }
     }
-}
-
-/// How many leading bytes need no escape.
-#[inline(always)]
-pub(super) fn plain_run(bytes: &[u8]) -> usize {
-    scan::run(bytes, |word| word.below(0x20) | word.equal(b'"') | word.equal(b'\\'))
 }
 
 /// The ASCII byte that the escape at the start of `bytes` stands for, and the escape's length.
@@ -178,11 +190,11 @@ fn escape(bytes: &[u8]) -> Option<(u8, usize)> {
 fn unescape(header: &mut [u8], string: Span) -> Span {
     let start = string.range().start;
     let text = &mut header[string.range()];
-    let mut read = plain_run(text);
+    let mut read = SPECIAL.find(text, 0);
     let mut written = read;
     while let Some((byte, length)) = escape(&text[read..]) {
         text[written] = byte;
-        let run = read + length..read + length + plain_run(&text[read + length..]);
+        let run = read + length..SPECIAL.find(text, read + length);
         read = run.end;
         text.copy_within(run.clone(), written + 1);
         written += 1 + run.len();

@@ -2,7 +2,7 @@
 //!
 //! They stay in that form, so that storing and filtering a message builds no map.
 
-use crate::scan;
+use crate::scan::Delimiters;
 
 const NAME_END: u8 = 1;
 const VALUE_END: u8 = 2;
@@ -53,29 +53,30 @@ pub const PUSH_REPLY_TIME: &str = "PUSH_REPLY_TIME";
 /// The name and value pairs. Like Java, it skips a pair with an empty name or value.
 #[inline]
 pub fn iter(properties: &str) -> impl Iterator<Item = (&str, &str)> {
-    Pairs(properties)
-}
-
-struct Pairs<'a>(&'a str);
-
-impl<'a> Iterator for Pairs<'a> {
-    type Item = (&'a str, &'a str);
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        while !self.0.is_empty() {
-            let text = self.0;
-            let name_end =
-                scan::run(text.as_bytes(), |word| word.equal(NAME_END) | word.equal(VALUE_END));
-            let value_end =
-                name_end + scan::run(&text.as_bytes()[name_end..], |word| word.equal(VALUE_END));
-            self.0 = text.get(value_end + 1..).unwrap_or_default();
-            if name_end > 0 && value_end > name_end + 1 {
-                return Some((&text[..name_end], &text[name_end + 1..value_end]));
+    let bytes = properties.as_bytes();
+    let mut delimiters = Delimiters { up_to: VALUE_END, also: [] }.positions(bytes, 0);
+    let mut next_pair = 0;
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            while next_pair < bytes.len() {
+                let (start, mut name_end) = (next_pair, None);
+                let end = loop {
+                    let Some(at) = delimiters.next() else { break bytes.len() };
+                    match bytes[at] {
+                        VALUE_END => break at,
+                        NAME_END => name_end = name_end.or(Some(at)),
+                        _ => {}
+                    }
+                };
+                next_pair = end + 1;
+                if let Some(name_end) = name_end.filter(|at| start < *at && at + 1 < end) {
+                    return Some((&properties[start..name_end], &properties[name_end + 1..end]));
+                }
             }
-        }
-        None
-    }
+            None
+        },
+    )
 }
 
 /// The value of `name`. If the name repeats, the last one counts, as it does in Java's map.
@@ -108,11 +109,9 @@ pub fn without(properties: &str, names: &[&str]) -> String {
 /// The words of a `KEYS` value.
 #[inline]
 pub fn keys(value: &str) -> impl Iterator<Item = &str> {
-    let mut rest = value;
-    std::iter::from_fn(move || {
-        rest = rest.trim_start_matches(' ');
-        let key;
-        (key, rest) = rest.split_at(scan::run(rest.as_bytes(), |word| word.equal(b' ')));
-        Some(key).filter(|key| !key.is_empty())
-    })
+    let candidates = Delimiters { up_to: b' ', also: [] }.positions(value.as_bytes(), 0);
+    let ends = candidates.filter(|at| value.as_bytes()[*at] == b' ').chain([value.len()]);
+    let mut start = 0;
+    ends.map(move |end| &value[std::mem::replace(&mut start, end + 1)..end])
+        .filter(|key| !key.is_empty())
 }

@@ -54,7 +54,8 @@ impl<'a> FileIndex<'a> {
             .encode(index.queues.iter().flat_map(|queue| &queue.entries).copied(), &mut out);
         layout.places.encode(index.places.iter().copied(), &mut out);
         let mut keys = index.keys.clone();
-        keys.sort_unstable_by_key(|key| u64::from(key.hash) << 32 | u64::from(key.ordinal));
+        // Stable, so equal hashes stay in the order of their ordinals.
+        radsort::sort_by_key(&mut keys, |key| key.hash);
         layout.keys.encode(keys.into_iter(), &mut out);
         out
     }
