@@ -25,3 +25,4 @@ mod traffic;
 pub use broker::Broker;
 pub use clock::Chore;
 pub use config::{BrokerConfig, StoreHost};
+pub use placement::hidden_queue_name;

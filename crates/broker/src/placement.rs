@@ -17,6 +17,15 @@ pub(crate) const TIMER_QUEUE: QueueNumber = QueueNumber(0);
 pub(crate) const HALF_QUEUE: QueueNumber = QueueNumber(1);
 pub(crate) const HIDDEN_QUEUES: u32 = 2;
 
+/// What `queue` holds, if it is one of the broker's own and belongs to no topic.
+pub fn hidden_queue_name(queue: QueueNumber) -> Option<&'static str> {
+    match queue {
+        TIMER_QUEUE => Some("the delayed messages"),
+        HALF_QUEUE => Some("the half messages of transactions"),
+        _ => None,
+    }
+}
+
 /// The properties that ask for a delay.
 pub(crate) const DELAY_PROPERTIES: [&str; 4] = [
     properties::DELAY_LEVEL,

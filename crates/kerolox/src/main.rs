@@ -6,6 +6,7 @@ mod completions;
 mod options;
 mod serve;
 mod show_config;
+mod store;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,9 @@ enum Command {
     Config(options::Options),
     #[command(flatten)]
     Client(cli::Command),
+    /// Check, back up or repair a data directory
+    #[command(subcommand)]
+    Store(store::Command),
     /// Load any RocketMQ-compatible server, and report its rate and latency
     Bench(bench::Options),
     /// Print a shell's completion script
@@ -32,6 +36,7 @@ fn main() -> ExitCode {
         Command::Serve(serve) => serve::run(serve),
         Command::Config(options) => show_config::run(&options),
         Command::Client(command) => command.run(),
+        Command::Store(command) => store::run(&command),
         Command::Bench(options) => bench::run(&options),
         Command::Completions(options) => completions::run(&options, Command::command()),
     };

@@ -46,6 +46,7 @@ mod recovery;
 mod retention;
 mod segment;
 mod store;
+pub mod tools;
 mod write;
 
 pub use apply::{Snapshot, State, StateError};

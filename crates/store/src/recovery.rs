@@ -79,7 +79,11 @@ fn starting_point(
     listing: &Listing,
 ) -> Result<(SegmentHeader, Option<Checkpoint>), OpenError> {
     let (disk, first) = (&*segments.disk, listing.first);
-    let is_missing = |number: &u64| !listing.has(FileKind::Checkpoint, *number);
+    // A power cut can keep the newest checkpoint and lose the index that was written with it.
+    let is_missing = |&number: &u64| {
+        !listing.has(FileKind::Checkpoint, number)
+            || (number == listing.last && !listing.has(FileKind::Index, number - 1))
+    };
     let gap = (first + 1..=listing.last).find(is_missing).unwrap_or(listing.last + 1);
     let before_gap = (first..gap).rev();
     // With the base damaged, a later checkpoint still serves.

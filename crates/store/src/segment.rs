@@ -108,11 +108,7 @@ impl Segments {
 
     pub(crate) fn lost_base(&self, first: u64) -> Damage {
         let file = self.disk.path().join(FileKind::Base.name(first));
-        Damage {
-            file,
-            position: 0,
-            problem: "the state at the start of the log fails its checksum",
-        }
+        Damage { file, position: 0, problem: LOST_BASE }
     }
 
     pub(crate) fn first(&self) -> u64 {
@@ -287,3 +283,4 @@ impl Segments {
 pub(crate) const BAD_BATCH: &str =
     "a batch that had reached the disk is missing or fails its checksum";
 pub(crate) const MISSING: &str = "the file is missing";
+pub(crate) const LOST_BASE: &str = "the state at the start of the log fails its checksum";

@@ -6,3 +6,4 @@ mod ephemeral;
 mod fixture;
 mod kills;
 mod process;
+mod store;

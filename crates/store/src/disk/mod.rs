@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use real::Directory;
+pub use real::Directory;
 
 /// The alignment of [`File::write_blocks`], in memory and in the file.
 pub const BLOCK_BYTES: usize = 4096;

@@ -17,39 +17,57 @@ mod system;
 #[path = "portable.rs"]
 mod system;
 
-/// A locked data directory. The lock is on the directory itself, so taking it writes nothing.
-pub(crate) struct Directory {
+/// A data directory. The lock is on the directory itself, so taking it writes nothing.
+pub struct Directory {
     path: PathBuf,
     handle: fs::File,
+    is_writable: bool,
 }
 
 impl Directory {
     /// Creates the directory if need be, and locks it.
-    pub(crate) fn lock(path: &Path) -> Result<Self, OpenError> {
-        if ["commitlog", "consumequeue", "store/commitlog"]
-            .iter()
-            .any(|name| path.join(name).is_dir())
-        {
-            return Err(OpenError::ApacheRocketMq { dir: path.into() });
-        }
+    pub fn lock(path: &Path) -> Result<Self, OpenError> {
+        refuse_apache(path)?;
         let handle = named(path, "open", create_durably(path).and_then(|()| fs::File::open(path)))?;
         match handle.try_lock() {
             Err(TryLockError::WouldBlock) => return Err(OpenError::Locked { dir: path.into() }),
             result => named(path, "lock", result.map_err(io::Error::from))?,
         }
-        Ok(Self { path: path.into(), handle })
+        Ok(Self { path: path.into(), handle, is_writable: true })
+    }
+
+    /// Opens a directory that exists, for reading only. Another process may have it locked.
+    pub fn inspect(path: &Path) -> Result<Self, OpenError> {
+        refuse_apache(path)?;
+        Ok(Self {
+            path: path.into(),
+            handle: named(path, "open", fs::File::open(path))?,
+            is_writable: false,
+        })
     }
 
     fn open_with(&self, name: &str, create: bool) -> io::Result<Arc<dyn File>> {
         let path = self.path.join(name);
-        let file =
-            fs::File::options().read(true).write(true).create(create).truncate(create).open(&path);
+        let file = fs::File::options()
+            .read(true)
+            .write(self.is_writable)
+            .create(create)
+            .truncate(create)
+            .open(&path);
         Ok(Arc::new(OpenFile {
             file: named(&path, "open", file)?,
             direct: system::Direct::default(),
             path,
         }))
     }
+}
+
+fn refuse_apache(path: &Path) -> Result<(), OpenError> {
+    let marks = ["commitlog", "consumequeue", "store/commitlog"];
+    if marks.iter().any(|name| path.join(name).is_dir()) {
+        return Err(OpenError::ApacheRocketMq { dir: path.into() });
+    }
+    Ok(())
 }
 
 /// A power cut must not take the directory away from under synced files.

@@ -80,6 +80,11 @@ impl SegmentHeader {
         }
     }
 
+    /// What stands where a damaged header has its salt.
+    pub(crate) fn unchecked_salt(file: &[u8]) -> u32 {
+        file.get(12..12 + Self::BYTES).map_or(0, |fields| Self::get(fields).salt)
+    }
+
     fn decode(bytes: &[u8; Self::STORED_BYTES]) -> Result<Self, BadHeader> {
         let (mut rest, crc) = bytes.split_at(Self::STORED_BYTES - 4);
         let intact = crc32fast::hash(rest) == u32::get(crc);

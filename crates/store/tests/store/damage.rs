@@ -2,6 +2,7 @@
 
 use kerolox_protocol::message::QueueOffset;
 use kerolox_protocol::message::properties::{KEYS, TAGS};
+use kerolox_store::tools::{backup, check, repair};
 use kerolox_store::{Blocking, Filter, Flush, OpenError, QueueNumber, ReadError};
 
 use crate::fake_disk::{FakeDisk, Image};
@@ -212,5 +213,9 @@ fn a_newer_format_is_refused_untouched() {
     let disk = FakeDisk::holding(image.clone());
     let refused = Rig::on(disk.clone(), options(Flush::Sync, 16 << 10));
     assert!(matches!(refused, Err(OpenError::NewerFormat { found: 2, supported: 1, .. })));
+    let copy = FakeDisk::default();
+    for refused in [check(&disk).err(), backup(&disk, &copy).err(), repair(&disk).err()] {
+        assert!(matches!(refused, Some(OpenError::NewerFormat { .. })));
+    }
     assert!(disk.after_kill() == image);
 }

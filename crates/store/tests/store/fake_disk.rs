@@ -69,6 +69,7 @@ fn rename_in(names: &mut BTreeMap<String, usize>, naming: &Naming) {
     }
 }
 
+/// What goes wrong.
 #[derive(Default)]
 pub struct Faults {
     /// The power goes when this many more changes have been made.
@@ -77,6 +78,8 @@ pub struct Faults {
     pub fail_next_sync: bool,
     /// The write after this many more fails, and only its first half is done.
     pub writes_until_failure: Option<usize>,
+    /// Set when a call has failed because of one of the three faults above.
+    pub has_struck: bool,
     /// The size of the file system, if it is not vast. Lowering it is like another program taking the space.
     pub capacity: Option<usize>,
     /// Syncs wait.
@@ -103,7 +106,10 @@ struct Platters {
 impl Platters {
     fn step(&mut self) -> io::Result<()> {
         match &mut self.faults.changes_until_cut {
-            Some(0) => return Err(io::Error::other("the power is off")),
+            Some(0) => {
+                self.faults.has_struck = true;
+                return Err(io::Error::other("the power is off"));
+            }
             Some(left) => *left -= 1,
             None => {}
         }
@@ -130,10 +136,12 @@ impl Platters {
     }
 }
 
+/// Clones are the same disk. The broker's simulation uses it too.
 #[derive(Clone, Default)]
 pub struct FakeDisk(Arc<(Mutex<Platters>, Condvar)>);
 
 impl FakeDisk {
+    /// A disk on which `image` is durable.
     pub fn holding(image: Image) -> Self {
         let disk = Self::default();
         let mut platters = disk.0.0.lock();
@@ -146,15 +154,18 @@ impl FakeDisk {
         disk
     }
 
+    /// Changes the faults.
     pub fn set(&self, change: impl FnOnce(&mut Faults)) {
         change(&mut self.0.0.lock().faults);
         self.0.1.notify_all();
     }
 
+    /// Returns once a sync is waiting.
     pub fn wait_for_stalled_sync(&self) {
         self.0.1.wait_while(&mut self.0.0.lock(), |platters| platters.stalled_syncs == 0);
     }
 
+    /// Returns once no file has unsynced changes.
     pub fn wait_until_synced(&self) {
         let is_dirty = |platters: &mut Platters| {
             platters.inodes.iter().any(|inode| !inode.unsynced.is_empty())
@@ -168,6 +179,12 @@ impl FakeDisk {
         platters.faults.capacity = Some(platters.used() + bytes);
     }
 
+    /// See [`Faults::has_struck`].
+    pub fn has_struck(&self) -> bool {
+        self.0.0.lock().faults.has_struck
+    }
+
+    /// How many reads there have been.
     pub fn reads(&self) -> usize {
         self.0.0.lock().reads
     }
@@ -296,6 +313,7 @@ impl File for FakeFile {
         let mut fails = false;
         self.disk.set(|faults| {
             fails = faults.writes_until_failure == Some(0);
+            faults.has_struck |= fails;
             faults.writes_until_failure =
                 faults.writes_until_failure.and_then(|left| left.checked_sub(1));
         });
@@ -339,6 +357,7 @@ impl File for FakeFile {
             return Ok(());
         }
         let fails = std::mem::take(&mut platters.faults.fail_next_sync);
+        platters.faults.has_struck |= fails;
         let Inode { durable, unsynced, .. } = &mut platters.inodes[self.inode];
         unsynced.drain(..covered).filter(|_| !fails).for_each(|change| change.apply(durable));
         changed.notify_all();

@@ -2,10 +2,11 @@
 
 mod damage;
 mod directory;
-mod fake_disk;
+pub mod fake_disk;
 mod fixture;
 mod full_disk;
 mod power_cuts;
 mod reads;
 mod retention;
+mod tools;
 mod writes;
