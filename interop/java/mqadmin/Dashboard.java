@@ -81,7 +81,7 @@ public final class Dashboard extends AdminScenarios {
         String size = "\\d+(\\.\\d)? ([KMGTP]i)?B";
         Map<String, String> formats = Map.of(
                 "-?\\d+", """
-                    bootTimestamp brokerVersion commitLogMinOffset commitLogMaxOffset dispatchBehindBytes dispatchMaxBuffer
+                    bootTimestamp commitLogMinOffset commitLogMaxOffset dispatchBehindBytes dispatchMaxBuffer
                     earliestMessageTimeStamp getMessageEntireTimeMax putMessageEntireTimeMax pageCacheLockTimeMills
                     putMessageSizeTotal putMessageTimesTotal remainTransientStoreBufferNumbs startAcceptSendRequestTimeStamp
                     msgPutTotalYesterdayMorning msgPutTotalTodayMorning msgPutTotalTodayNow
@@ -104,5 +104,10 @@ public final class Dashboard extends AdminScenarios {
                 Check.that(table.getOrDefault(name, "missing").matches(format), name + "=" + table.get(name) + " is /" + format + "/");
             }
         });
+        // Older exporters need these too, which Apache RocketMQ has dropped.
+        if (!APACHE) {
+            Check.that(table.get("brokerVersion").matches("\\d+"), "brokerVersion is a number");
+            Check.equal("the old spelling", table.get("getTransferredTps"), table.get("getTransferedTps"));
+        }
     }
 }

@@ -71,9 +71,10 @@ fn traffic(core: &Core, out: &mut Figures) {
         format!("{short:.2} {medium:.2} {long:.2}")
     };
     out.put("putTps", rates(&[sent], MESSAGES));
-    out.put("getTransferredTps", rates(&[pulled], MESSAGES));
+    let delivered = rates(&[pulled], MESSAGES);
+    out.put("getTransferredTps", &delivered);
     // The spelling of 4.x.
-    out.put("getTransferedTps", rates(&[pulled], MESSAGES));
+    out.put("getTransferedTps", delivered);
     out.put("getFoundTps", rates(&[pulled], REQUESTS));
     out.put("getMissTps", rates(&[&traffic.missed], REQUESTS));
     out.put("getTotalTps", rates(&[pulled, &traffic.missed], REQUESTS));
