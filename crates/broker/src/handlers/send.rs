@@ -72,23 +72,44 @@ fn store(
     let known = core.catalog.read().topic(&request.topic).cloned();
     let topic = match known {
         Some(topic) => topic,
-        None => core.topic_for_send(
-            &request.topic,
-            &request.default_topic,
-            request.default_queue_count,
-        )?,
+        None => create_topic(core, request, record, &marks)?,
     };
     let queue = choose_queue(core, &topic, request, &marks, &mut record)?;
 
     let (ticket, mut sent) = if request.batch {
-        store_batch(core, record, queue)?
+        store_batch(core, record, queue, append)?
     } else {
-        PROPERTIES.with_borrow_mut(|text| store_one(core, request, record, &marks, queue, text))?
+        PROPERTIES
+            .with_borrow_mut(|text| store_one(core, request, record, &marks, queue, text, append))?
     };
     topic.sent.count(sent.ids.0.len(), request.body.len());
     sent.transaction_id =
         request.properties.as_ref().zip(marks.unique_key).map(|(all, key)| all.slice_ref(key));
     Ok((ticket, sent))
+}
+
+/// Tries the send on a draft of its topic first, so that a refused one creates nothing.
+#[cold]
+fn create_topic(
+    core: &Core,
+    request: &SendMessage,
+    mut record: Record,
+    marks: &Marks,
+) -> Result<Arc<Topic>, Refusal> {
+    let config =
+        core.config_for_send(&request.topic, &request.default_topic, request.default_queue_count)?;
+    let queues = vec![QueueNumber::default(); config.write_queue_nums as usize];
+    let draft = Topic { config, queues, sent: Arc::default() };
+    let queue = choose_queue(core, &draft, request, marks, &mut record)?;
+    let fits = |core: &Core, _: &Record, messages: &[Placed]| {
+        core.sequencer_for(messages.iter().map(Placed::bytes).sum()).map(drop)
+    };
+    if request.batch {
+        store_batch(core, record, queue, fits)?;
+    } else {
+        store_one(core, request, record, marks, queue, &mut String::new(), fits)?;
+    }
+    core.topic_or_new(draft.config)
 }
 
 #[inline]
@@ -178,14 +199,15 @@ fn choose_queue(
 }
 
 #[inline]
-fn store_one(
+fn store_one<T>(
     core: &Core,
     request: &SendMessage,
     mut record: Record,
     marks: &Marks,
     queue: QueueNumber,
     text: &mut String,
-) -> Result<(Ticket, Sent), Refusal> {
+    append: impl FnOnce(&Core, &Record, &[Placed]) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
     marks.stamp(core, record.properties, text);
     if marks.unique_key.is_none() {
         properties::push(text, properties::UNIQUE_KEY, &format!("{:032X}", fastrand::u128(..)));
@@ -226,7 +248,12 @@ fn half_placement(core: &Core, producer_group: &str, text: &mut String) -> Place
     }
 }
 
-fn store_batch(core: &Core, header: Record, queue: QueueNumber) -> Result<(Ticket, Sent), Refusal> {
+fn store_batch<T>(
+    core: &Core,
+    header: Record,
+    queue: QueueNumber,
+    append: impl FnOnce(&Core, &Record, &[Placed]) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
     if header.topic.starts_with(names::RETRY_PREFIX) {
         return Err(illegal("a batch cannot be sent to a retry topic"));
     }

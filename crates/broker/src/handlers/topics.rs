@@ -107,21 +107,18 @@ impl Core {
             .map_or_else(|| self.set_topic(&mut catalog, plain(name, queue_count.max(1))), Ok)
     }
 
-    /// The topic of a send, copied from `template` if it does not exist and that is allowed.
-    pub(crate) fn topic_for_send(
+    /// The settings of a topic that a send would create: those of `template`, if that is allowed.
+    pub(super) fn config_for_send(
         &self,
         name: &str,
         template: &str,
         queue_count: i32,
-    ) -> Result<Arc<Topic>, Refusal> {
+    ) -> Result<TopicConfig, Refusal> {
         names::check_topic(name)?;
         if name.starts_with(names::RETRY_PREFIX) {
-            return self.own_topic(name, 1);
+            return Ok(plain(name, 1));
         }
-        let mut catalog = self.catalog.write();
-        if let Some(topic) = catalog.topic(name) {
-            return Ok(topic.clone());
-        }
+        let catalog = self.catalog.read();
         let allowed = self.config.auto_create_topics && !self.is_system_topic(name);
         let Some(template) =
             catalog.topic(template).filter(|it| allowed && it.config.perm & perm::INHERIT != 0)
@@ -129,12 +126,20 @@ impl Core {
             let remark = format!("the topic {name:?} does not exist, and a send may not create it");
             return Err(Refusal::new(ResponseCode::TOPIC_NOT_EXIST, remark));
         };
-        let config = TopicConfig {
+        Ok(TopicConfig {
             perm: template.config.perm & !perm::INHERIT,
             topic_filter_type: template.config.topic_filter_type,
             ..plain(name, (queue_count.max(1) as u32).min(template.config.write_queue_nums))
-        };
-        self.set_topic(&mut catalog, config)
+        })
+    }
+
+    /// The topic that `config` names, made from it unless another request has been quicker.
+    pub(super) fn topic_or_new(&self, config: TopicConfig) -> Result<Arc<Topic>, Refusal> {
+        let mut catalog = self.catalog.write();
+        match catalog.topic(&config.topic_name) {
+            Some(topic) => Ok(topic.clone()),
+            None => self.set_topic(&mut catalog, config),
+        }
     }
 
     /// Its messages stay in the log, out of reach. A topic of the same name starts empty.

@@ -158,6 +158,22 @@ fn a_refused_send_names_its_cause_and_leaves_no_gap() {
 }
 
 #[test]
+fn a_refused_send_creates_no_topic() {
+    let node = Node::start();
+    let mut wire = node.connect();
+    let before = node.broker.topics().len();
+    for (mut request, code, cause) in bad_sends() {
+        if &*request.topic == TOPIC {
+            request.topic = "new".into();
+        }
+        wire.refused(&request, code, cause);
+    }
+    // Whatever was written before this is stored when it is answered.
+    wire.ok(&message("m"));
+    assert_eq!(node.broker.topics().len(), before);
+}
+
+#[test]
 fn a_first_send_creates_its_topic_before_it_is_answered() {
     let node = Node::start();
     let mut wire = node.connect();
