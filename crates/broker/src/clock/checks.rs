@@ -8,11 +8,12 @@ use kerolox_protocol::message::{
 use kerolox_protocol::requests::transaction::CheckTransaction;
 use kerolox_protocol::{Refusal, Text, names};
 use kerolox_remoting::Connection;
-use kerolox_store::{Blocking, Prepared};
+use kerolox_store::{Blocking, Prepared, Sequencer};
 
 use super::later;
 use crate::broker::Core;
-use crate::state::Event;
+use crate::handlers::Decision;
+use crate::state::{Event, Outcome};
 
 /// A stock producer queues 2,000 checks and drops the rest.
 const CHECKS_PER_TICK: usize = 1000;
@@ -23,18 +24,21 @@ const ABSENT_MAX: Duration = Duration::from_secs(72 * 3600);
 
 pub(super) fn check_due(core: &Core) -> Result<(), Refusal> {
     let now = core.config.clock.now_ms();
-    let due: Vec<(u64, u32)> = {
-        let ledger = core.applied.ledger.lock();
-        let due =
-            ledger.transactions.iter().filter(|(_, it)| it.check_at_ms <= now && !it.deciding);
-        due.map(|(offset, it)| (*offset, it.checks)).take(CHECKS_PER_TICK).collect()
-    };
+    let mut due: Vec<(i64, u64, u32)> = (core.applied.ledger.lock().transactions.iter())
+        .filter(|(_, it)| it.check_at_ms <= now && it.deciding.is_none())
+        .map(|(offset, it)| (it.check_at_ms, *offset, it.checks))
+        .collect();
+    // The longest overdue go first, or the backlog of an absent group would keep all others waiting.
+    if due.len() > CHECKS_PER_TICK {
+        due.select_nth_unstable(CHECKS_PER_TICK);
+        due.truncate(CHECKS_PER_TICK);
+    }
     let mut buffer = Vec::new();
-    for (offset, checks) in due {
+    for (_, offset, checks) in due {
         match core.message(offset as i64, Blocking::Yes, &mut buffer) {
             Ok(Some((half, _))) => check(core, half, checks, now)?,
             Ok(None) => {
-                if core.decide(offset, |_| {})? {
+                if let Decision::First = core.decide(offset, Outcome::Aborted, |_| {})? {
                     tracing::error!(
                         "the half message {offset} was lost to damage, which ends its transaction"
                     );
@@ -70,7 +74,7 @@ fn check(core: &Core, half: Record, checks: u32, now: i64) -> Result<(), Refusal
 
     // Under the ledger's lock, so that this cannot follow a decision into the log and revive the transaction.
     let ledger = core.applied.ledger.lock();
-    if ledger.transactions.get(&offset).is_none_or(|it| it.deciding) {
+    if ledger.transactions.get(&offset).is_none_or(|it| it.deciding.is_some()) {
         return Ok(());
     }
     let check_at_ms = later(now, core.config.transaction_check_interval);
@@ -116,7 +120,8 @@ fn set_aside(core: &Core, half: Record, group: &str, checks: u32) -> Result<(), 
     let sys_flag = half.sys_flag & !sys_flag::TRANSACTION_MASK;
     let copy =
         Prepared::new(Record { topic: names::UNDECIDED_TOPIC, queue_id: 0, sys_flag, ..half });
-    if core.decide(half.physical_offset.0, |sequencer| _ = sequencer.message(queue, &copy))? {
+    let write = |sequencer: &mut Sequencer| _ = sequencer.message(queue, &copy);
+    if let Decision::First = core.decide(half.physical_offset.0, Outcome::Aborted, write)? {
         tracing::warn!(
             "moved message {} for the topic {:?} to {}: the producer group {group:?} left it undecided after {checks} checks",
             half.physical_offset,

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use kerolox_protocol::{Refusal, Request};
 use kerolox_remoting::{Budget, Connection, Event, Lane, Responder, Router, ThreadLane};
+pub(crate) use transactions::Decision;
 
 use crate::StoreHost;
 use crate::broker::Core;

@@ -10,7 +10,15 @@ use kerolox_store::{Blocking, QueueNumber, ReadError, Sequencer};
 
 use crate::broker::{Core, invalid, read_refusal};
 use crate::placement::{HALF_QUEUE, Placement};
-use crate::state::Event;
+use crate::state::{Event, Outcome};
+
+/// How a decision stands to those before it. Only the first has an effect.
+pub(crate) enum Decision {
+    First,
+    /// Also if the first is forgotten.
+    Repeated,
+    Contrary,
+}
 
 pub(super) fn end_transaction(core: &Arc<Core>, request: EndTransaction, responder: Responder<()>) {
     end(core, request, Blocking::No, responder);
@@ -52,22 +60,27 @@ fn settle(
     if half.queue_offset.0 as i64 != request.queue_offset {
         return Err(refused("tranStateTableOffset is not its queue offset"));
     }
-    let first = match request.decision {
+    let decision = match request.decision {
         0 => return Ok(()),
         sys_flag::TRANSACTION_COMMIT => commit(core, half)?,
-        sys_flag::TRANSACTION_ROLLBACK => core.decide(half.physical_offset.0, |_| {})?,
+        sys_flag::TRANSACTION_ROLLBACK => {
+            core.decide(half.physical_offset.0, Outcome::Aborted, |_| {})?
+        }
         other => {
             return Err(invalid(format!("commitOrRollback is {other}, and must be 0, 8 or 12")));
         }
     };
-    if first {
-        Ok(())
-    } else {
-        Err(Refusal::new(ResponseCode::ILLEGAL_OPERATION, refused("it is decided already").remark))
+    match decision {
+        // Flink's connector commits again after a recovery.
+        Decision::First | Decision::Repeated => Ok(()),
+        Decision::Contrary => Err(Refusal::new(
+            ResponseCode::ILLEGAL_OPERATION,
+            refused("it is decided already, the other way").remark,
+        )),
     }
 }
 
-fn commit(core: &Core, half: Record) -> Result<bool, Refusal> {
+fn commit(core: &Core, half: Record) -> Result<Decision, Refusal> {
     let mut text = half.properties.to_owned();
     let copy = core.destination(&half).map(|(queue_id, queue)| {
         let sys_flag = half.sys_flag & !sys_flag::TRANSACTION_MASK | sys_flag::TRANSACTION_COMMIT;
@@ -75,28 +88,39 @@ fn commit(core: &Core, half: Record) -> Result<bool, Refusal> {
         Placement::by_delay(queue, half.properties, &core.config)?.prepare(copy, &mut text)
     });
     let copy = copy.transpose()?;
-    core.decide(half.physical_offset.0, |sequencer| {
+    core.decide(half.physical_offset.0, Outcome::Committed, |sequencer| {
         copy.iter().for_each(|copy| _ = copy.append(sequencer))
     })
 }
 
 impl Core {
-    /// Ends the transaction at `offset` together with what `write` appends. False if it had ended already.
+    /// Ends the transaction at `offset` together with what `write` appends, unless it has ended already.
     pub(crate) fn decide(
         &self,
         offset: u64,
+        outcome: Outcome,
         write: impl FnOnce(&mut Sequencer),
-    ) -> Result<bool, Refusal> {
+    ) -> Result<Decision, Refusal> {
         let mut ledger = self.applied.ledger.lock();
-        let Some(transaction) = ledger.transactions.get_mut(&offset).filter(|it| !it.deciding)
-        else {
-            return Ok(false);
-        };
         let mut sequencer = self.sequencer()?;
-        transaction.deciding = true;
-        drop(ledger);
-        write(&mut sequencer);
-        Event::Decided { offset }.append(&mut sequencer);
-        Ok(true)
+        let earlier = match ledger.transactions.get_mut(&offset).map(|it| &mut it.deciding) {
+            Some(deciding @ None) => {
+                *deciding = Some(outcome);
+                drop(ledger);
+                write(&mut sequencer);
+                match outcome {
+                    Outcome::Committed => Event::Decided { offset }.append(&mut sequencer),
+                    Outcome::Aborted => Event::Aborted { offset }.append(&mut sequencer),
+                }
+                return Ok(Decision::First);
+            }
+            Some(deciding) => *deciding,
+            None => ledger.outcome(offset),
+        };
+        Ok(if earlier.is_none_or(|it| it == outcome) {
+            Decision::Repeated
+        } else {
+            Decision::Contrary
+        })
     }
 }

@@ -49,6 +49,7 @@ pub(crate) enum Event<'a> {
         check_at_ms: i64,
         checks: u32,
     },
+    /// A commit.
     Decided {
         offset: u64,
     },
@@ -62,6 +63,10 @@ pub(crate) enum Event<'a> {
     HalfMoved {
         offset: u64,
         to: u64,
+    },
+    /// A transaction has ended without a commit.
+    Aborted {
+        offset: u64,
     },
 }
 

@@ -1,6 +1,6 @@
 //! The sum of all stored events. Its snapshot is the shortest list of events that gives it again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use kerolox_protocol::requests::topic::TopicConfig;
@@ -9,6 +9,9 @@ use kerolox_store::{QueueNumber, Snapshot, StateError};
 use serde::de::DeserializeOwned;
 
 use super::{Catalog, Event, Group, Schedule, Timer, Topic};
+
+/// How many aborted transactions are remembered, to tell a repeated decision from a contrary one.
+const ABORTED_MAX: usize = 16_384;
 
 /// A value for each group and queue.
 pub(super) type ByGroup<T> = HashMap<Box<str>, HashMap<QueueNumber, T>>;
@@ -20,6 +23,16 @@ pub(crate) struct Ledger {
     pub(super) lock_owners: ByGroup<Box<str>>,
     pub(crate) timers: Schedule,
     pub(crate) transactions: BTreeMap<u64, Transaction>,
+    /// The newest ones. Commits are the rule, so they go without saying.
+    aborted: BTreeSet<u64>,
+}
+
+/// How a transaction ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Committed,
+    /// Rolled back, set aside or lost.
+    Aborted,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -29,7 +42,7 @@ pub(crate) struct Transaction {
     /// Where its half message is, if retention has copied that forward.
     pub(crate) moved_to: Option<u64>,
     /// A decision is on its way to the log, and no other may follow. Not stored.
-    pub(crate) deciding: bool,
+    pub(crate) deciding: Option<Outcome>,
 }
 
 impl Ledger {
@@ -71,7 +84,11 @@ impl Ledger {
                 of_group(&mut self.lock_owners, group).insert(QueueNumber(queue), owner.into());
             }
             Event::LockChanged { group, queue, owner: None } => {
-                of_group(&mut self.lock_owners, group).remove(&QueueNumber(queue));
+                let owners = of_group(&mut self.lock_owners, group);
+                owners.remove(&QueueNumber(queue));
+                if owners.is_empty() {
+                    self.lock_owners.remove(group);
+                }
             }
             Event::TimerSet { due_ms, offset } => {
                 self.timers.set(Timer { due_ms, offset, stored_at: offset })
@@ -90,8 +107,24 @@ impl Ledger {
                 (transaction.check_at_ms, transaction.checks) = (check_at_ms, checks);
             }
             Event::Decided { offset } => _ = self.transactions.remove(&offset),
+            Event::Aborted { offset } => {
+                self.transactions.remove(&offset);
+                self.aborted.insert(offset);
+                if self.aborted.len() > ABORTED_MAX {
+                    self.aborted.pop_first();
+                }
+            }
         }
         Ok(None)
+    }
+
+    /// How a transaction that is not open has ended, unless that is forgotten.
+    pub(crate) fn outcome(&self, offset: u64) -> Option<Outcome> {
+        if self.aborted.contains(&offset) {
+            return Some(Outcome::Aborted);
+        }
+        let forgotten = self.aborted.len() == ABORTED_MAX && self.aborted.first() > Some(&offset);
+        (!forgotten).then_some(Outcome::Committed)
     }
 
     /// Writes wait for this, so the timers, which can be millions, are encoded later.
@@ -110,6 +143,7 @@ impl Ledger {
             put(Event::Undecided { offset, check_at_ms, checks });
             moved_to.into_iter().for_each(|to| put(Event::HalfMoved { offset, to }));
         }
+        self.aborted.iter().for_each(|&offset| put(Event::Aborted { offset }));
         let timers = self.timers.clone();
         Box::new(move || {
             for &Timer { due_ms, offset, stored_at: to } in timers.iter() {
@@ -149,4 +183,28 @@ pub(super) fn forget_queues<T>(table: &mut ByGroup<T>, topic: &Topic) {
         queues.retain(|queue, _| topic.queues.binary_search(queue).is_err());
         !queues.is_empty()
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forgotten_abort_is_not_taken_for_a_commit() {
+        let mut ledger = Ledger::default();
+        for number in 0..=ABORTED_MAX as u64 {
+            ledger.apply(Event::Aborted { offset: 2 * number }).unwrap();
+        }
+        let outcomes = [0, 2, 3].map(|offset| ledger.outcome(offset));
+        assert_eq!(outcomes, [None, Some(Outcome::Aborted), Some(Outcome::Committed)]);
+    }
+
+    #[test]
+    fn a_group_that_holds_no_lock_takes_no_room() {
+        let mut ledger = Ledger::default();
+        for owner in [Some("client"), None] {
+            ledger.apply(Event::LockChanged { group: "g", queue: 2, owner }).unwrap();
+        }
+        assert!(ledger.lock_owners.is_empty());
+    }
 }

@@ -17,6 +17,7 @@ mod schedule;
 pub(crate) use applied::{Applied, Applier};
 pub(crate) use catalog::{Catalog, Group, Topic};
 pub(crate) use event::Event;
+pub(crate) use ledger::Outcome;
 pub(crate) use locks::Locks;
 pub(crate) use members::{Client, Consumer, Members, Subscription};
 pub(crate) use offsets::Offsets;

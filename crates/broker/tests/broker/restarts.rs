@@ -55,8 +55,11 @@ impl History {
         assert_eq!(wire.ok(&committed()).offset, 2);
         assert_eq!(wire.granted(&lock("rival", &[0, 1])), [1]);
         wire.ok(&send_back(self.messages[0].handle()));
-        for sent in &self.decided {
-            wire.refused(&decide(sent, COMMIT), 604, "decided already");
+        for (sent, [first, other]) in
+            self.decided.iter().zip([[COMMIT, ROLLBACK], [ROLLBACK, COMMIT]])
+        {
+            wire.ok(&decide(sent, first));
+            wire.refused(&decide(sent, other), 604, "decided already");
         }
         wire.ok(&decide(&self.undecided, COMMIT));
         // A timer that fired again would come before this one.

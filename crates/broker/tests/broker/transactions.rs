@@ -53,11 +53,12 @@ fn the_property_makes_a_transaction_and_the_flag_does_not() {
 fn the_first_decision_wins() {
     let node = Node::start();
     let mut wire = node.connect();
-    for (body, first) in [("committed", COMMIT), ("rolled back", ROLLBACK)] {
+    for (body, first, other) in [("committed", COMMIT, ROLLBACK), ("rolled back", ROLLBACK, COMMIT)]
+    {
         let sent = wire.ok(&half(body));
         wire.ok(&decide(&sent, first));
-        wire.refused(&decide(&sent, COMMIT), 604, "decided already");
-        wire.refused(&decide(&sent, ROLLBACK), 604, "decided already");
+        wire.refused(&decide(&sent, other), 604, "decided already");
+        wire.ok(&decide(&sent, first));
     }
     assert_eq!(wire.bodies(&pull(0)), ["committed"]);
 }
@@ -72,7 +73,7 @@ fn of_decisions_that_race_exactly_one_wins() {
         let decisions = [0, 1, 2].map(|wire| if wire == number % 3 { ROLLBACK } else { COMMIT });
         let calls = [0, 1, 2].map(|wire| wires[wire].start(&decide(&sent, decisions[wire])));
         let won: Vec<_> = (0..3).filter(|&it| wires[it].finish::<()>(calls[it]).is_ok()).collect();
-        assert_eq!(won.len(), 1);
+        assert!((0..3).filter(|&it| decisions[it] == decisions[won[0]]).eq(won.iter().copied()));
         committed.extend((decisions[won[0]] == COMMIT).then(|| number.to_string()));
     }
     assert!(wires[0].read_queue(TOPIC, 0).iter().map(Delivered::text).eq(committed));
@@ -128,6 +129,17 @@ fn any_producer_of_the_group_is_asked_about_an_undecided_transaction() {
         wire.oneway(&EndTransaction { from_check: true, ..decide(&sent, COMMIT) });
         assert_eq!(wire.bodies(&pull(0).of(TOPIC, 1).held()), ["asked"]);
     }
+}
+
+#[test]
+fn the_backlog_of_an_absent_group_holds_up_no_other_groups_checks() {
+    let node = impatient_node(Flush::Async);
+    let mut wire = node.connect();
+    let orphan = message("m").with("TRAN_MSG", true).with("PGROUP", "absent");
+    (0..1500).for_each(|_| wire.oneway(&orphan));
+    let sent = wire.ok(&half("asked").with("UNIQ_KEY", "K"));
+    wire.ok(&heartbeat("producer", &[]));
+    expect_check(&mut wire, &sent);
 }
 
 #[test]
