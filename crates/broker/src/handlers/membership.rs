@@ -39,6 +39,8 @@ fn join(core: &Core, request: Heartbeat, head: &Head, from: &Connection) -> Resu
     // One heartbeat serves all groups of a client, so one that is refused must not take the others down.
     // Its pulls say what is wrong. Only a bad name, which no stock client sends, is also the answer.
     let named = data.consumer_data_set.iter().try_for_each(|it| names::check_group(&it.group_name));
+    let producer_groups = data.producer_data_set.into_iter().map(|it| it.group_name).collect();
+    let consumer_groups = data.consumer_data_set.iter().map(|it| it.group_name.clone()).collect();
     let consumers: Vec<_> = data
         .consumer_data_set
         .into_iter()
@@ -50,10 +52,11 @@ fn join(core: &Core, request: Heartbeat, head: &Head, from: &Connection) -> Resu
     if from.is_closed() {
         return Ok(());
     }
-    for producer in data.producer_data_set {
-        members.join_producers(producer.group_name, client.clone());
+    // Every heartbeat lists all of its client's groups, and Go has no other way to leave one.
+    let mut changed = members.leave_others(from.id(), &producer_groups, &consumer_groups);
+    for group in producer_groups {
+        members.join_producers(group, client.clone());
     }
-    let mut changed = Vec::new();
     for consumer in consumers {
         let group = consumer.data.group_name.clone();
         let known = members

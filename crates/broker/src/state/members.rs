@@ -116,11 +116,33 @@ impl Members {
         leave(&mut self.producers, group, connection);
     }
 
+    /// Leaves every group but these, and returns the consumer groups that lose a member.
+    pub(crate) fn leave_others(
+        &mut self,
+        connection: ConnectionId,
+        producer_groups: &BTreeSet<String>,
+        consumer_groups: &BTreeSet<String>,
+    ) -> Vec<String> {
+        let mut changed = Vec::new();
+        for group in self.joined.remove(&connection).unwrap_or_default() {
+            let (produces, consumes) =
+                (producer_groups.contains(&group), consumer_groups.contains(&group));
+            if !produces {
+                self.leave_producers(&group, connection);
+            }
+            if !consumes && self.leave_consumers(&group, connection) {
+                changed.push(group.clone());
+            }
+            if produces || consumes {
+                self.joined.entry(connection).or_default().insert(group);
+            }
+        }
+        changed
+    }
+
     /// Returns the consumer groups that lose a member.
     pub(crate) fn leave_all(&mut self, connection: ConnectionId) -> Vec<String> {
-        let joined = self.joined.remove(&connection).unwrap_or_default();
-        joined.iter().for_each(|group| self.leave_producers(group, connection));
-        joined.into_iter().filter(|group| self.leave_consumers(group, connection)).collect()
+        self.leave_others(connection, &BTreeSet::new(), &BTreeSet::new())
     }
 
     /// Drops the members that have gone silent, and returns the consumer groups that lose one.

@@ -3,8 +3,8 @@
 use kerolox_protocol::Json;
 use kerolox_protocol::requests::lock::{LockQueues, QueueClaim, UnlockQueues};
 use kerolox_protocol::requests::membership::{
-    ConsumerData, GetConsumerList, MessageModel, NotifyConsumersChanged, SubscriptionData,
-    UnregisterClient,
+    ConsumerData, GetConsumerList, GetProducerConnections, Heartbeat, HeartbeatData, MessageModel,
+    NotifyConsumersChanged, SubscriptionData, UnregisterClient,
 };
 
 use crate::fixture::*;
@@ -53,6 +53,31 @@ fn members_are_told_when_one_joins_leaves_or_disconnects() {
     expect_notice(&mut first, GROUP);
     assert_eq!(members(&mut first, GROUP), ["first"]);
     first.refused(&GetConsumerList { group: "nobody".into() }, 1, "has no members");
+}
+
+#[test]
+fn a_client_leaves_the_groups_that_its_heartbeat_no_longer_lists() {
+    let node = Node::start();
+    let mut leaving = node.connect();
+    leaving.ok(&heartbeat("leaving", &[everything(GROUP), everything("kept")]));
+    let mut staying = join(&node, "staying", everything(GROUP));
+    expect_notice(&mut staying, GROUP);
+
+    let client = HeartbeatData {
+        client_id: "leaving".into(),
+        producer_data_set: Vec::new(),
+        consumer_data_set: vec![everything("kept")],
+    };
+    leaving.ok(&Heartbeat { client: Json::new(&client) });
+    expect_notice(&mut staying, GROUP);
+    assert_eq!(members(&mut staying, GROUP), ["staying"]);
+    assert_eq!(members(&mut staying, "kept"), ["leaving"]);
+    let producers = staying.ok(&GetProducerConnections { group: PRODUCERS.into() });
+    assert_eq!(producers.parse().unwrap().connection_set.len(), 1);
+
+    drop(leaving);
+    let kept = GetConsumerList { group: "kept".into() };
+    eventually("it has left its last group", || staying.call(&kept).is_err());
 }
 
 #[test]
