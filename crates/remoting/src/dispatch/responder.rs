@@ -9,6 +9,7 @@ use kerolox_protocol::{Head, Payload, Refusal, ResponseCode};
 
 use super::lane::Permit;
 use super::router::run_handler;
+use crate::side::Role;
 use crate::{Connection, Lane};
 
 /// Answers one request with a `T`, at any time and from any thread.
@@ -77,14 +78,17 @@ impl<T: Payload> Responder<T> {
     }
 
     /// Waits until the connection [has room](Connection::has_room), so that a large reply is not
-    /// built for a peer that does not read. Meanwhile the request leaves its lane to others.
+    /// built for a peer that does not read. On a server, the request meanwhile leaves its lane to
+    /// others.
     ///
     /// `None` means that the request is over: its connection closed, or its lane has filled up.
     pub async fn wait_for_room(mut self) -> Option<Self> {
         if !self.lacks_room() {
             return Some(self);
         }
-        let lane = self.permit.take().map(|permit| permit.lane.clone());
+        // A client reads on, so only the lane bounds how many of its requests wait here.
+        let stops_reading = self.connection.side().role == Role::Server;
+        let lane = self.permit.take_if(|_| stops_reading).map(|permit| permit.lane.clone());
         if !self.connection.room().await {
             return None;
         }

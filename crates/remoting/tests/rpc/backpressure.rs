@@ -176,3 +176,27 @@ async fn a_peer_that_never_reads_again_is_closed_when_idle() {
     assert_eq!(started.elapsed(), secs(120));
     assert_matches!(connection.closed().await, CloseReason::Idle(_));
 }
+
+#[tokio::test(start_paused = true)]
+async fn requests_that_wait_for_room_on_a_client_stay_within_their_lane() {
+    let naps = lane("naps", 8);
+    let net = Net::default();
+    let mut accepted = net.script("server");
+    let router = Router::new().on_async(&naps, |_: Nap, _| async { Ok(()) });
+    let peer = net.client_with(Settings::default(), router).peer("server");
+    let mut server = accepted.recv().await.unwrap();
+    peer.oneway(&echo(noise(1, 2 << 20))).await.unwrap();
+
+    for opaque in 0..100 {
+        server.send(&Script::request(opaque, &Nap { ms: 0 })).await;
+        settle().await;
+    }
+    assert_eq!((naps.load().requests, naps.load().refused), (6, 94));
+
+    assert_eq!(server.frame().await.body.len(), 2 << 20);
+    let mut served = 0;
+    for _ in 0..100 {
+        served += usize::from(server.frame().await.response_code() == ResponseCode::SUCCESS);
+    }
+    assert_eq!((served, naps.load().requests), (6, 0));
+}
