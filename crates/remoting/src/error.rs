@@ -12,7 +12,7 @@ use kerolox_protocol::{FieldError, FrameError, Refusal, ResponseCode};
 #[non_exhaustive]
 pub enum CallError {
     /// The peer did not run the request.
-    #[error("the request to {peer} was not sent: {cause}")]
+    #[error("the request to {} was not sent: {cause}", peer.escape_debug())]
     NotSent {
         /// The address that was tried last.
         peer: String,

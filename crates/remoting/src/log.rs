@@ -9,18 +9,27 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// The `tracing` target of lines about connections: opening and closing at `DEBUG`, failures and
-/// refusals at `WARN`. A server or client writes at most 20 of each level a second.
+/// refusals at `WARN`, and panics of handlers, hooks and listeners at `ERROR`. A server or client
+/// writes at most 20 of each level a second.
 pub const CONNECTION_LOG_TARGET: &str = "kerolox::connection";
 
 const LINES_PER_SECOND: u64 = 20;
 
 #[derive(Default)]
 pub(crate) struct Log {
+    errors: Limiter,
     warnings: Limiter,
     details: Limiter,
 }
 
 impl Log {
+    #[cold]
+    pub(crate) fn panicked(&self, culprit: fmt::Arguments, message: &str) {
+        if let Some(omitted) = self.errors.admit() {
+            tracing::error!(target: CONNECTION_LOG_TARGET, omitted, "{culprit} panicked: {message:?}");
+        }
+    }
+
     pub(crate) fn warn(&self, line: fmt::Arguments) {
         if let Some(omitted) = self.warnings.admit() {
             tracing::warn!(target: CONNECTION_LOG_TARGET, omitted, "{line}");
@@ -55,17 +64,14 @@ impl Limiter {
     }
 }
 
-/// Runs users' code. If it panics, logs that with the `culprit` and returns `None`.
+/// Runs users' code. If it panics, gives `report` the message and returns `None`.
 #[inline]
-pub(crate) fn contain<T>(culprit: impl FnOnce() -> String, code: impl FnOnce() -> T) -> Option<T> {
-    catch_unwind(AssertUnwindSafe(code)).map_err(|panic| log_panic(&culprit(), &*panic)).ok()
+pub(crate) fn contain<T>(report: impl FnOnce(&str), code: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(|panic| report(message_of(&*panic))).ok()
 }
 
 #[cold]
-fn log_panic(culprit: &str, panic: &(dyn Any + Send)) {
-    let message = panic
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(panic.downcast_ref::<&str>().copied());
-    tracing::error!("{culprit} panicked: {:?}", message.unwrap_or("no message"));
+fn message_of(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }

@@ -206,10 +206,11 @@ impl<T: Payload> Callback<T> {
         let Some(function) = self.function.take() else { return };
         let (peer, code, permit) = (self.peer.clone(), self.code, self.permit.take());
         self.peer.side().callback_threads.run(None, move || {
-            log::contain(
-                || format!("the callback of request {code} to {peer}"),
-                || function(outcome),
-            );
+            // Not limited: a peer can cause no more of these lines than this end makes calls.
+            let report = |panic: &str| {
+                tracing::error!("the callback of request {code} to {peer} panicked: {panic:?}");
+            };
+            log::contain(report, || function(outcome));
             drop(permit);
         });
     }
@@ -232,7 +233,7 @@ impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.target {
             Target::Connected(connection) => connection.peer_address().fmt(f),
-            Target::Dialed(failover) => f.write_str(failover.address()),
+            Target::Dialed(failover) => write!(f, "{}", failover.address().escape_debug()),
         }
     }
 }

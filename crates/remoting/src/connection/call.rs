@@ -77,7 +77,7 @@ impl Connection {
 
     /// The peer is shutting down. Calls under way end by their own deadlines.
     pub(super) fn go_away(&self) {
-        self.close_by(after(Instant::now(), self.side().settings.idle_timeout));
+        self.drain_by(after(Instant::now(), self.side().settings.idle_timeout));
     }
 
     pub(crate) fn not_sent(&self, cause: NotSent) -> CallError {

@@ -229,7 +229,7 @@ impl<S: Stream> Driver<S> {
                 return Err(CloseReason::NotReading);
             }
         }
-        if request.head.code == PING.0 && !connection.is_draining() {
+        if request.head.code == PING.0 && !connection.is_refusing() {
             connection.respond(&request.head, &request.head.response(ResponseCode::SUCCESS), &());
         } else if let Dispatch::Wait(until) =
             connection.router().dispatch(&mut request, connection, cx.waker())

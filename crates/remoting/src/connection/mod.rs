@@ -74,6 +74,8 @@ struct Shared {
     full: AtomicBool,
     /// Whether `State::close_by` is set.
     draining: AtomicBool,
+    /// Whether this end chose to close, and so sends new requests away.
+    refusing: AtomicBool,
     /// Whether a reply has come since the start and since the last timeout.
     answering: AtomicBool,
     /// Signalled when the connection stops being full, starts to drain, or closes.
@@ -116,6 +118,7 @@ impl Connection {
             serving: Load::default(),
             full: AtomicBool::new(false),
             draining: AtomicBool::new(false),
+            refusing: AtomicBool::new(false),
             answering: AtomicBool::new(false),
             changed: Notify::new(),
             vacancy: Notify::new(),
@@ -201,6 +204,10 @@ impl Connection {
         self.0.draining.load(Ordering::SeqCst)
     }
 
+    pub(crate) fn is_refusing(&self) -> bool {
+        self.0.refusing.load(Ordering::Relaxed)
+    }
+
     pub(crate) async fn draining(&self) {
         self.wait_for(|_| self.is_draining().then_some(())).await;
     }
@@ -214,6 +221,12 @@ impl Connection {
     }
 
     pub(crate) fn close_by(&self, deadline: Instant) {
+        self.0.refusing.store(true, Ordering::Relaxed);
+        self.drain_by(deadline);
+    }
+
+    /// Closes when the work is done, and serves the peer until then: it may need that to finish.
+    fn drain_by(&self, deadline: Instant) {
         let mut state = self.0.state.lock();
         state.close_by = Some(state.close_by.map_or(deadline, |earlier| earlier.min(deadline)));
         self.0.draining.store(true, Ordering::SeqCst);
@@ -237,7 +250,10 @@ impl Connection {
         }
         let mut frame = Frame::of(head, reply);
         log::contain(
-            || format!("a hook after {}", self.describe(request)),
+            |panic| {
+                let request = self.describe(request);
+                self.side().log.panicked(format_args!("a hook after {request}"), panic);
+            },
             || {
                 self.router()
                     .hooks()

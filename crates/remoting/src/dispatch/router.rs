@@ -205,8 +205,11 @@ impl Router {
 
     pub(crate) fn announce(&self, connection: &Connection, event: Event) {
         for listener in &self.0.listeners {
-            let culprit = || format!("the listener for {event:?} of {}", connection.peer_address());
-            log::contain(culprit, || listener(connection, event));
+            let (log, peer) = (&connection.side().log, connection.peer_address());
+            log::contain(
+                |panic| log.panicked(format_args!("the listener for {event:?} of {peer}"), panic),
+                || listener(connection, event),
+            );
         }
     }
 
@@ -232,7 +235,7 @@ impl Router {
     ) -> Result<Dispatch, Refusal> {
         let head = request.head;
         // A oneway request cannot be told to go elsewhere, so it is served to the end.
-        if connection.is_draining() && !head.is_oneway() {
+        if connection.is_refusing() && !head.is_oneway() {
             let knows_go_away = head.version > LAST_VERSION_WITHOUT_GO_AWAY;
             let code = if knows_go_away {
                 ResponseCode::GO_AWAY
@@ -303,6 +306,9 @@ pub(super) fn run_handler<T>(
     request: &Head,
     code: impl FnOnce() -> T,
 ) -> Option<T> {
-    let culprit = || format!("the handler of {}", connection.describe(request));
-    watchdog::while_handling(RequestCode(request.code), || log::contain(culprit, code))
+    let report = |panic: &str| {
+        let request = connection.describe(request);
+        connection.side().log.panicked(format_args!("the handler of {request}"), panic);
+    };
+    watchdog::while_handling(RequestCode(request.code), || log::contain(report, code))
 }

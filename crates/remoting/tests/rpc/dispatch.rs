@@ -240,3 +240,17 @@ async fn the_watchdog_names_the_handler_that_blocks_an_io_thread() {
     assert_eq!(client.frame().await.response_code(), ResponseCode::SUCCESS);
     until(|| logs.anywhere(&["io-0 is running again"])).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn lines_about_panics_are_limited_and_count_what_they_leave_out() {
+    let mut logs = Logs::capture();
+    let pair = Pair::new(Router::new().on(|_: Work, _| panic!("a weak\nspot"))).await;
+    for _ in 0..25 {
+        pair.peer.call(&Work { n: 0 }).await.unwrap_err();
+    }
+    assert_eq!(logs.take().len(), 20);
+
+    tokio::time::sleep(secs(1)).await;
+    pair.peer.call(&Work { n: 0 }).await.unwrap_err();
+    logs.assert_one(&["ERROR", "request 1005", r"a weak\nspot", "omitted=5"]);
+}

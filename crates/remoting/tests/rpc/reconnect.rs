@@ -133,3 +133,12 @@ async fn with_every_address_bad_a_call_fails_within_its_deadline() {
     assert!(!peer.call(&HOLD).await.unwrap_err().may_have_run());
     assert!(started.elapsed() <= secs(3));
 }
+
+/// An address may come from a peer, as in a route.
+#[tokio::test(start_paused = true)]
+async fn an_address_stays_text_in_errors() {
+    let peer = Net::default().client(Settings::default()).peer("two\nlines");
+    assert_eq!(peer.to_string(), r"two\nlines");
+    let error = peer.call(&HOLD).await.unwrap_err().to_string();
+    assert!(error.contains(r"two\nlines"), "{error}");
+}

@@ -87,6 +87,27 @@ async fn a_request_is_repeated_after_one_go_away_but_not_after_two() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_go_away_a_client_serves_the_calls_that_its_own_calls_depend_on() {
+    let ask_back = service().on_async(&lane("asks", 1), |Work { n }, connection| async move {
+        sleep(millis(n)).await;
+        let answer = connection.peer().call(&echo("from the client")).await;
+        answer.map_err(|error| Refusal::new(ResponseCode::SYSTEM_ERROR, error.to_string()))
+    });
+    let pair = Pair::with(Settings::default(), ask_back, service()).await;
+    let in_flight = spawn_call(&pair.peer, Work { n: 1000 });
+    let connection = pair.peer.connection().await.unwrap();
+    settle().await;
+    let shutdown = shut_down(pair.server).await;
+
+    assert_matches!(
+        connection.peer().call(&echo("late")).await,
+        Err(CallError::NotSent { cause: NotSent::GoAway, .. })
+    );
+    assert_eq!(in_flight.await.unwrap().unwrap(), "from the client");
+    shutdown.await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn go_away_in_answer_to_a_ping_ends_the_connection_too() {
     let (_client, _peer, mut server) = Net::scripted(Settings::default()).await;
     let ping = server.frame().await;
