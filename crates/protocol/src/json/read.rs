@@ -23,7 +23,10 @@ pub struct JsonError {
 
 impl Error for JsonError {
     fn custom<T: Display>(cause: T) -> Self {
-        Self { cause: cause.to_string().chars().take(200).collect(), at: 0 }
+        // serde quotes an unknown variant or field as it came. Other causes are escaped already.
+        let escape =
+            |c: char| if "\\\"'".contains(c) { c.into() } else { c.escape_debug().to_string() };
+        Self { cause: cause.to_string().chars().take(200).map(escape).collect(), at: 0 }
     }
 }
 

@@ -120,3 +120,15 @@ async fn bodies_stay_apart_on_200_connections_that_split_and_abort_their_frames(
     assert_eq!((kept.len(), pair.server.stats().connections_failed), (950, 50));
     assert!(kept.take().into_iter().all(|(id, kept)| kept == body(id)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_text_of_an_unreadable_body_stays_text_in_the_refusal() {
+    use protocol::requests::membership::Heartbeat;
+
+    let router = Router::new().on(|Heartbeat { client }, _| Ok(client.parse().map(drop)?));
+    let pair = Pair::new(router).await;
+    let (mut client, _) = pair.script().await;
+    let body = r#"{"consumerDataSet":[{"messageModel":"two\nlines\u001b"}]}"#;
+    let reply = client.ask(&Frame::request(RequestCode::HEART_BEAT).with_body(body)).await;
+    assert!(reply.remark.contains(r"two\nlines\u{1b}"), "{reply:?}");
+}
