@@ -54,3 +54,59 @@ pub(crate) fn tune(stream: &TcpStream, settings: &Settings) -> io::Result<Addres
         |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
     Ok(Addresses { local: canonical(stream.local_addr()?), peer: canonical(stream.peer_addr()?) })
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    fn listen(settings: &Settings) -> (TcpListener, SocketAddr) {
+        let listener = bind(([127, 0, 0, 1], 0).into(), settings).unwrap();
+        let address = listener.local_addr().unwrap();
+        (listener, address)
+    }
+
+    /// A connected socket and an accepted one.
+    async fn both_ends(settings: &Settings) -> [TcpStream; 2] {
+        let (listener, address) = listen(settings);
+        let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+        let ends = [connect(address, settings).await.unwrap(), listener.accept().await.unwrap().0];
+        ends.iter().for_each(|end| _ = tune(end, settings).unwrap());
+        ends
+    }
+
+    #[tokio::test]
+    async fn both_ends_have_the_options_of_their_settings() {
+        let settings = Settings {
+            keepalive: Some(Duration::from_secs(7)),
+            idle_timeout: Duration::from_secs(9),
+            send_buffer_bytes: Some(30_000),
+            receive_buffer_bytes: Some(40_000),
+            ..Settings::default()
+        };
+        for end in both_ends(&settings).await {
+            let socket = SockRef::from(&end);
+            assert!(socket.tcp_nodelay().unwrap() && socket.keepalive().unwrap());
+            assert_eq!(socket.tcp_keepalive_time().ok(), settings.keepalive);
+            assert_eq!(socket.tcp_user_timeout().unwrap(), Some(settings.idle_timeout));
+            // Linux doubles what it is asked for.
+            assert_eq!(socket.send_buffer_size().unwrap(), 60_000);
+            assert_eq!(socket.recv_buffer_size().unwrap(), 80_000);
+        }
+        for end in both_ends(&Settings { nodelay: false, keepalive: None, ..settings }).await {
+            let socket = SockRef::from(&end);
+            assert!(!socket.tcp_nodelay().unwrap() && !socket.keepalive().unwrap());
+        }
+    }
+
+    #[test]
+    fn the_backlog_bounds_the_connections_that_wait_to_be_accepted() {
+        let held = |backlog| {
+            let (_listener, address) = listen(&Settings { backlog, ..Settings::default() });
+            let connect =
+                |_| std::net::TcpStream::connect_timeout(&address, Duration::from_millis(500)).ok();
+            (0..16).map_while(connect).collect::<Vec<_>>().len()
+        };
+        assert!((1..16).contains(&held(2)));
+        assert_eq!(held(32), 16);
+    }
+}
