@@ -22,6 +22,7 @@
 //! - A [`Client`] knows the cluster.
 //! - A [`Producer`] sends a [`Message`], and gets a [`Receipt`] or a [`SendError`].
 //! - A [`Consumer`] is a stream of [`Delivery`], or [runs a handler](Consumer::handle).
+//! - [`Admin`] manages topics and groups, and finds messages.
 
 pub mod admin;
 mod client;

@@ -9,10 +9,9 @@ use futures_util::FutureExt;
 use indicatif::ProgressBar;
 use kerolox_client::admin::Browser;
 use kerolox_client::{Client, Consumer, Delivery, Error, Received, ResponseCode, Start};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::{Printer, count, note, progress};
-use super::{Exit, parse_time};
+use super::{Exit, parse_time, signals};
 
 /// Messages between two flushes, and between two looks for a signal, while there is no pause.
 const BURST: u64 = 1024;
@@ -119,15 +118,7 @@ pub async fn run(options: Consume, client: Client) -> Result<()> {
 }
 
 async fn print(options: &Consume, source: &mut Source) -> Result<()> {
-    let [mut interrupt, mut terminate] =
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
-    let mut stop = pin!(async {
-        tokio::select! {
-            () = Printer::closed() => None,
-            _ = interrupt.recv() => Some("Ctrl-C"),
-            _ = terminate.recv() => Some("SIGTERM"),
-        }
-    });
+    let (mut stop, mut closed) = (signals::stop()?, pin!(Printer::closed()));
     let (mut printer, bar) = (Printer::new(options.json), progress_bar(options, source));
     let (mut printed, mut unreadable, mut is_troubled) = (0, 0, false);
     while options.count != Some(printed) {
@@ -137,13 +128,12 @@ async fn print(options: &Consume, source: &mut Source) -> Result<()> {
             None => {
                 source.flush(&mut printer)?;
                 bar.set_position(printed);
-                // Lets the pulls that are due leave, so that they travel while this prints.
-                tokio::task::yield_now().await;
                 tokio::select! {
                     biased;
-                    signal = &mut stop => match signal.filter(|_| options.to_end) {
-                        Some(signal) => return Err(Exit::Interrupted.because(format!("{signal} came before the end"))),
-                        None => break,
+                    () = &mut closed => break,
+                    () = &mut stop => match options.to_end {
+                        true => return Err(Exit::Interrupted.because("interrupted before the end")),
+                        false => break,
                     },
                     next = source.next() => next,
                 }

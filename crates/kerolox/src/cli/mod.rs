@@ -8,6 +8,7 @@ mod json_lines;
 mod message;
 mod migrate;
 mod send;
+mod signals;
 mod terminal;
 mod topic;
 
@@ -73,7 +74,9 @@ impl Command {
 
 impl<T: clap::Args> Connected<T> {
     fn run(self, command: impl AsyncFnOnce(T, Client) -> Result<()>) -> Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        // The worker keeps the connections alive while this thread waits for a person or a full pipe.
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let outcome = runtime.block_on(async {
             let client = self.connect().await?;
             command(self.command, client).await

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::cli::CALLS_AT_ONCE;
 use crate::cli::terminal::{note, progress};
 
-/// What the new broker lacks. What it has is left as it is.
+/// What the new broker lacks. Settings that somebody chose there are left as they are.
 pub struct Plan {
     groups: Vec<GroupConfig>,
     /// All of the old broker's, since an existing one may have gained a group.
@@ -47,8 +47,15 @@ impl Plan {
     pub async fn new(old: &BrokerAdmin, new: &BrokerAdmin) -> Result<Self> {
         let (topics, mut groups, present, known) =
             tokio::try_join!(old.topics(), old.groups(), new.topics(), new.groups())?;
-        let known: BTreeSet<_> = known.into_iter().map(|group| group.group_name).collect();
-        groups.retain(|group| !known.contains(&group.group_name));
+        // A client's heartbeat may have created a group already, with the default settings.
+        let known: BTreeMap<_, _> =
+            known.into_iter().map(|it| (it.group_name.clone(), it)).collect();
+        groups.iter_mut().for_each(|group| group.attributes.clear());
+        groups.retain(|group| {
+            let default =
+                GroupConfig { group_name: group.group_name.clone(), ..Default::default() };
+            known.get(&group.group_name).is_none_or(|has| *has == default && *group != default)
+        });
         let mut present: BTreeMap<_, _> =
             present.into_iter().map(|topic| (topic.topic_name.clone(), topic)).collect();
         // A broker makes a dead-letter topic when it needs one.
@@ -60,9 +67,9 @@ impl Plan {
 
     /// Rows of a step, a kind and a name.
     pub fn steps(&self) -> Vec<Value> {
-        let groups = self.groups.iter().map(|group| json!(["create", "group", group.group_name]));
+        let groups = self.groups.iter().map(|group| json!(["copy", "group", group.group_name]));
         let topics = self.topics.iter().filter(|topic| topic.change().is_some()).map(|topic| {
-            let step = if topic.present.is_none() { "create" } else { "open" };
+            let step = if topic.present.is_none() { "copy" } else { "open" };
             json!([step, "topic", topic.wanted.topic_name])
         });
         groups.chain(topics).collect()
@@ -83,10 +90,9 @@ impl Plan {
         new: &BrokerAdmin,
         settle: Duration,
     ) -> Result<()> {
-        each("groups created", &self.groups, async |group| {
-            let created =
-                new.set_group(&GroupConfig { attributes: BTreeMap::new(), ..group.clone() }).await;
-            created.with_context(|| format!("cannot create the group {}", group.group_name))
+        each("groups copied", &self.groups, async |group| {
+            let copied = new.set_group(group).await;
+            copied.with_context(|| format!("cannot copy the group {}", group.group_name))
         })
         .await?;
         let groups = new.groups().await?.into_iter().map(|group| group.group_name).collect();

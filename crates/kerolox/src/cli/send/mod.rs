@@ -14,20 +14,24 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use indicatif::ProgressBar;
 use kerolox_broker::BrokerConfig;
 use kerolox_client::{Client, Producer, Text};
 use kerolox_protocol::names;
 use serde_json::json;
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 
 use self::read::Reader;
 use self::round::{Round, Stop};
-use super::Exit;
 use super::terminal::{count, note, progress, write_json_line};
+use super::{Exit, signals};
 
 /// Rounds that are read ahead.
 const ROUNDS_MAX: usize = 4;
+/// How long a signal waits for the round that is under way, so that the count is exact.
+const ROUND_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -122,14 +126,12 @@ struct Sender {
 impl Sender {
     /// Returns what stopped it before the end of the input, if anything.
     async fn send_all(&mut self, mut incoming: mpsc::Receiver<Round>) -> Result<Option<Stop>> {
-        let mut interrupt =
-            tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
+        let mut interrupt = signals::stop()?;
         let mut next_line = 1;
         loop {
-            // Only between rounds, so that the count is exact.
             let mut round = tokio::select! {
                 biased;
-                _ = interrupt.recv() => {
+                () = &mut interrupt => {
                     return Ok(Some(Stop::new(next_line, Exit::Interrupted, "interrupted before it")));
                 }
                 round = incoming.recv() => match round {
@@ -143,8 +145,15 @@ impl Sender {
             {
                 round.append(more);
             }
-            next_line = round.last_line() + 1;
-            let (mut stored, stop) = round.send(&self.producer).await;
+            let last_line = round.last_line();
+            let (mut stored, stop) = tokio::select! {
+                outcome = round.send(&self.producer) => outcome,
+                () = interrupt.clone().then(|()| sleep(ROUND_GRACE)) => {
+                    let reason = format!("interrupted; it and the lines up to {last_line} may be stored");
+                    return Ok(Some(Stop::new(next_line, Exit::Interrupted, reason)));
+                }
+            };
+            next_line = last_line + 1;
             self.sent += stored.len() as u64;
             self.progress.set_position(self.sent);
             if self.receipts {

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use kerolox_client::{Error, Message, Producer, Receipt, ResponseCode, SendError, Text};
 
 use crate::cli::Exit;
@@ -83,15 +84,28 @@ impl Round {
         for (lane, outgoing) in self.messages {
             lanes.entry(lane).or_default().push_back(outgoing);
         }
-        let mut outcomes = stream::iter(lanes.into_values())
-            .map(|lane| send_lane(producer, lane))
-            .buffer_unordered(LANES_AT_ONCE);
-        let mut stops = Vec::from_iter(self.stop);
-        while let Some((more, stop)) = outcomes.next().await {
+        let mut lanes = Vec::from_iter(lanes.into_values());
+        lanes.sort_by_key(|lane| lane[0].line);
+
+        let (mut waiting, mut failed) = (lanes.into_iter(), Vec::new());
+        let mut running: FuturesUnordered<_> =
+            waiting.by_ref().take(LANES_AT_ONCE).map(|lane| send_lane(producer, lane)).collect();
+        while let Some((more, stop)) = running.next().await {
             stored.extend(more);
-            stops.extend(stop);
+            failed.extend(stop);
+            // Each further lane could wait out the same timeouts.
+            if failed.is_empty() {
+                running.extend(waiting.next().map(|lane| send_lane(producer, lane)));
+            }
         }
-        (stored, stops.into_iter().min_by_key(|stop| stop.line))
+        let unsent = waiting.next().map_or(u64::MAX, |lane| lane[0].line);
+        let first = failed.into_iter().min_by_key(|stop| stop.line).map(|stop| match stop.line {
+            line if line < unsent => stop,
+            line => {
+                Stop::new(unsent, stop.exit, format!("held back by line {line}: {}", stop.reason))
+            }
+        });
+        (stored, first.or(self.stop))
     }
 }
 
