@@ -295,6 +295,16 @@ fn pulls_count_the_records_returned_and_wrap_around_all_queues() {
 }
 
 #[test]
+fn once_reads_each_message_once_with_fewer_or_more_readers_than_queues() {
+    let mock = Mock::start();
+    mock.bench("send -q 3 -s 10 --count 30").unwrap();
+    for depth in [1, 2, 3, 8] {
+        let report = mock.bench(&format!("pull -c 1 -d {depth} --batch 4 --once")).unwrap();
+        assert_eq!((report.succeeded, report.messages), (9, 30), "depth {depth}");
+    }
+}
+
+#[test]
 fn a_pull_with_a_damaged_record_has_failed() {
     let mock = Mock::start();
     mock.bench("send --count 8").unwrap();

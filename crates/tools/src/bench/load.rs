@@ -49,6 +49,11 @@ pub struct Load {
 pub trait Caller: 'static {
     /// Makes the request with this `number`. Numbers count from 0 over all callers of a run.
     fn call(&mut self, number: u64) -> impl Future<Output = Result<Done, CallError>>;
+
+    /// Whether it has nothing left to ask. A run ends early once that holds for all its callers.
+    fn is_finished(&self) -> bool {
+        false
+    }
 }
 
 /// What a successful request moved.
@@ -112,7 +117,9 @@ impl Run {
     async fn keep_calling(self: Rc<Self>, mut caller: impl Caller) {
         // One clock read ends a request and starts the next.
         let mut now = Instant::now();
-        while let Some((number, due)) = self.schedule.next(now).await {
+        while !caller.is_finished()
+            && let Some((number, due)) = self.schedule.next(now).await
+        {
             let outcome = caller.call(number).await;
             now = Instant::now();
             match outcome {

@@ -24,7 +24,7 @@ pub enum Bench {
     Route(route::Args),
     /// Send messages as a stock producer does, to each of a topic's queues in turn.
     Send(send::Args),
-    /// Read a topic's messages, starting over at the end of each queue.
+    /// Read a topic's messages, by default starting over at the end of each queue.
     Pull(pull::Args),
 }
 

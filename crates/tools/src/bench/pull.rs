@@ -1,4 +1,4 @@
-//! Pulls over a topic's stored messages, again and again.
+//! Pulls over a topic's stored messages, once or again and again.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -27,6 +27,9 @@ pub struct Args {
     /// Ask only for messages that match this SQL92 expression, as in "TAGS = 'tag0'".
     #[arg(long, value_name = "EXPRESSION", conflicts_with = "tag")]
     sql: Option<String>,
+    /// Read each queue only once, as a consumer reads a backlog. --duration and --count still apply.
+    #[arg(long)]
+    once: bool,
     #[command(flatten)]
     load: Load,
 }
@@ -54,6 +57,8 @@ pub(super) async fn run(args: &Args) -> Result<Report, BenchError> {
             stored: stored.clone(),
             place: 0,
             stride: load.in_flight(),
+            once: args.once,
+            has_wrapped: false,
             request: request.clone(),
         };
         reader.move_on(places.next().unwrap_or(0));
@@ -116,11 +121,15 @@ struct Reader {
     /// The index in `stored` of the queue being read.
     place: usize,
     stride: usize,
+    once: bool,
+    /// Whether it has stepped past the last queue.
+    has_wrapped: bool,
     request: PullMessage,
 }
 
 impl Reader {
     fn move_on(&mut self, places: usize) {
+        self.has_wrapped |= self.place + places >= self.stored.len();
         self.place = (self.place + places) % self.stored.len();
         let (queue, offsets) = &self.stored[self.place];
         (self.request.queue_id, self.request.queue_offset) = (queue.id, offsets.start);
@@ -141,5 +150,9 @@ impl Caller for Reader {
             self.move_on(self.stride);
         }
         Ok(done)
+    }
+
+    fn is_finished(&self) -> bool {
+        self.once && self.has_wrapped
     }
 }
