@@ -102,3 +102,20 @@ fn a_reader_that_retention_overtakes_meets_no_error() {
         done.store(true, Ordering::Relaxed);
     });
 }
+
+#[test]
+fn a_kill_at_any_step_of_a_deletion_and_a_power_cut_after_the_restart_lose_nothing_more() {
+    let (rig, _) = expired();
+    let (last, image) = (read_all(&rig, 0).pop(), rig.stop());
+    for changes in 0..8 {
+        let rig = Rig::from(image.clone()).unwrap();
+        rig.disk.set(|faults| faults.changes_until_cut = Some(changes));
+        _ = (rig.expire_before(4), rig.close());
+        rig.disk.set(|faults| faults.changes_until_cut = None);
+        let rig = Rig::on(rig.disk.clone(), options(Flush::Sync, 16 << 10)).unwrap();
+        for seed in 0..10 {
+            let left = rig.disk.after_power_cut(&mut fastrand::Rng::with_seed(seed), 0.5);
+            assert_eq!(read_all(&Rig::from(left).unwrap(), 0).pop(), last);
+        }
+    }
+}
