@@ -21,6 +21,9 @@ use crate::traffic::Traffic;
 
 /// What a queue keeps of its memory after a burst.
 const KEPT_ACKS: usize = 1024;
+/// In a long round the log starts after this many sends. Otherwise all that a client has in flight
+/// travels as one batch, and client, broker and disk take turns instead of working at once.
+const EARLY_START_SENDS: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct Acks(ThreadLocal<Arc<Mutex<Queue>>>);
@@ -42,6 +45,12 @@ impl Core {
     pub(crate) fn acknowledge_send(&self, ticket: Ticket, responder: Responder<Sent>, sent: Sent) {
         let mut queue = self.ack_queue(responder.connection().runtime());
         queue.waiting.push_back((ticket, Ack::Send(responder, sent)));
+        if queue.waiting.len().is_multiple_of(EARLY_START_SENDS) {
+            drop(queue);
+            self.store.flush();
+            // On a shared core the log thread would not run before this one sleeps.
+            std::thread::yield_now();
+        }
     }
 
     /// Sends a refusal at once, and a reply when all that has been sequenced so far is stored.

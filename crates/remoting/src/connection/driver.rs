@@ -22,7 +22,7 @@ use crate::dispatch::Dispatch;
 use crate::side::{Role, Side};
 use crate::{CloseReason, Event, Router};
 
-const TURN_READ_BYTES: usize = 48 << 10;
+const TURN_READ_BYTES: usize = 96 << 10;
 const TURN_WRITE_BYTES: usize = 512 << 10;
 /// Closing a socket with unread input resets it, which can destroy replies on their way. So after
 /// its last write a connection reads on for this long, or until the peer closes too.
