@@ -2,6 +2,7 @@
 //!
 //! It reads lines of `send TOPIC COUNT` and `consume TOPIC COUNT`, and answers each with a line of
 //! JSON. `interop/java/bench/ClientCost.java` does the same with the stock client.
+//! `lines TOPIC COUNT` sends what `kerolox send` makes of 100-byte lines: no tag and no key.
 
 use std::error::Error;
 use std::hint::black_box;
@@ -20,7 +21,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let producer = Producer::builder(&client).in_flight_max(IN_FLIGHT).build()?;
     for line in std::io::stdin().lines() {
         match line?.split(' ').collect::<Vec<_>>()[..] {
-            ["send", topic, count] => send(&producer, topic.into(), count.parse()?).await?,
+            ["send", topic, count] => send(&producer, topic.into(), count.parse()?, false).await?,
+            ["lines", topic, count] => send(&producer, topic.into(), count.parse()?, true).await?,
             ["consume", topic, count] => consume(&client, topic, count.parse()?).await?,
             _ => return Err("expected `send TOPIC COUNT` or `consume TOPIC COUNT`".into()),
         }
@@ -28,13 +30,23 @@ async fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-async fn send(producer: &Producer, topic: Text, count: u64) -> Result<(), Box<dyn Error>> {
-    let body = Bytes::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(BODY_BYTES));
+async fn send(
+    producer: &Producer,
+    topic: Text,
+    count: u64,
+    as_lines: bool,
+) -> Result<(), Box<dyn Error>> {
+    let bytes = if as_lines { 100 } else { BODY_BYTES };
+    let body = Bytes::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(bytes));
     let failure = Arc::new(OnceLock::new());
     let meter = Meter::start();
     for number in 0..count {
         let message = Message::new(topic.clone(), body.clone());
-        let message = message.with_tag("tag0").with_key(format!("key-{number}"));
+        let message = if as_lines {
+            message
+        } else {
+            message.with_tag("tag0").with_key(format!("key-{number}"))
+        };
         let failure = failure.clone();
         let note = move |outcome: Result<_, _>| _ = outcome.map_err(|error| failure.set(error));
         producer.send_then(message, note).await;

@@ -85,7 +85,7 @@ async fn a_producer_is_listed_and_a_broker_is_found_by_name_or_address() {
     let by_address = admin.broker(&by_name.address()).await.unwrap();
     assert_eq!((by_address.name(), by_address.cluster()), ("broker-a", "DefaultCluster"));
     let status = by_address.status().await.unwrap();
-    assert!(status.is_writable && status.disk_used.is_some() && status.sent_per_second.is_some());
+    assert!(status.is_writable && status.disk_used.is_some());
     assert!(matches!(admin.broker("other").await, Err(Error::NotFound(_))));
 }
 

@@ -3,7 +3,8 @@
 use std::io;
 use std::process::ExitCode;
 
-use kerolox_client::{Error, ResponseCode, SendError};
+use kerolox_client::{Error, Hop, ResponseCode, SendError};
+use kerolox_protocol::RequestCode;
 
 use super::terminal::note;
 
@@ -59,8 +60,22 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    note(format_args!("kerolox: {error:#}"));
     let of_client = error.downcast_ref().or(error.downcast_ref().map(SendError::cause));
+    note(format_args!("kerolox: {error:#}{}", of_client.map_or("", advice)));
     let exit = error.downcast_ref().map(|it: &Failure| it.exit).or(of_client.map(Exit::of));
     ExitCode::from(exit.unwrap_or(Exit::Failed) as u8)
+}
+
+/// The two kinds of port are easy to mix up.
+fn advice(error: &Error) -> &'static str {
+    match error {
+        _ if error.code() != Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED) => "",
+        Error::Call { hop: Hop::NameServer, .. } => {
+            "; -n takes a name server's port, not a broker's"
+        }
+        Error::Call { request: RequestCode::GET_BROKER_CONFIG, .. } => {
+            "; that is not a broker's port"
+        }
+        _ => "",
+    }
 }

@@ -15,14 +15,14 @@ use super::{CALLS_AT_ONCE, Exit, message, parse_time};
 #[derive(clap::Args)]
 pub struct Group {
     #[command(subcommand)]
-    action: Action,
+    action: Option<Action>,
     #[command(flatten)]
     output: Output,
 }
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List the consumer groups, with how far each is behind
+    /// List the consumer groups, with how far each is behind (the default)
     List,
     /// Show a group's lag in each queue, its subscriptions and its connected members
     Show { group: String },
@@ -78,7 +78,7 @@ fn parse_position(text: &str) -> Result<Start, String> {
 /// Runs one action.
 pub async fn run(Group { action, output }: Group, client: Client) -> Result<()> {
     let admin = &client.admin();
-    match action {
+    match action.unwrap_or(Action::List) {
         Action::List => list(admin, output).await,
         Action::Show { group } => show(admin, &group, output).await,
         Action::Create { group } => {

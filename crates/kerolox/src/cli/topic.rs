@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use kerolox_client::admin::{BrokerAdmin, QueueStats, TopicConfig, perm};
+use kerolox_client::admin::{BrokerAdmin, QueueStats, perm};
 use kerolox_client::{Admin, Client};
 use kerolox_protocol::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use serde_json::json;
@@ -13,14 +13,14 @@ use super::{CALLS_AT_ONCE, Exit};
 #[derive(clap::Args)]
 pub struct Topic {
     #[command(subcommand)]
-    action: Action,
+    action: Option<Action>,
     #[command(flatten)]
     output: Output,
 }
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List the topics, with how many messages each holds
+    /// List the topics, with how many messages each holds (the default)
     List {
         /// Include retry, dead-letter and system topics
         #[arg(short, long)]
@@ -71,8 +71,8 @@ enum Access {
     Write = perm::WRITE,
 }
 
-fn access_name(config: &TopicConfig) -> &'static str {
-    match (config.perm & perm::READ != 0, config.perm & perm::WRITE != 0) {
+fn access_name(bits: u32) -> &'static str {
+    match (bits & perm::READ != 0, bits & perm::WRITE != 0) {
         (true, true) => "read-write",
         (true, false) => "read",
         (false, true) => "write",
@@ -83,7 +83,7 @@ fn access_name(config: &TopicConfig) -> &'static str {
 /// Runs one action.
 pub async fn run(Topic { action, output }: Topic, client: Client) -> Result<()> {
     let admin = &client.admin();
-    match action {
+    match action.unwrap_or(Action::List { all: false }) {
         Action::List { all } => list(admin, all, output).await,
         Action::Show { topic } => show(admin, &topic, output).await,
         Action::Create { topic, queues, brokers } => {
@@ -138,7 +138,9 @@ async fn list(admin: &Admin, all: bool, output: Output) -> Result<()> {
 async fn show(admin: &Admin, topic: &str, output: Output) -> Result<()> {
     let (mut queues, mut lag) = (Vec::new(), std::collections::BTreeMap::<_, u64>::new());
     for broker in admin.brokers_of(topic).await? {
-        let access = broker.topic(topic).await?.as_ref().map(access_name);
+        let (config, status) = tokio::try_join!(broker.topic(topic), broker.status())?;
+        let closed = if status.is_writable { 0 } else { perm::WRITE };
+        let access = config.map(|config| access_name(config.perm & !closed));
         queues.extend(broker.queues(topic).await?.iter().map(|it| {
             let last = it.last_stored_at.map(timestamp);
             json!([broker.name(), it.queue.id, access, it.start, it.end, it.messages(), last])

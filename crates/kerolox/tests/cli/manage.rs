@@ -22,6 +22,7 @@ fn the_flag_comes_before_the_variable_and_a_missing_server_says_what_to_do() {
     let cli = Cli::at(gone.to_string(), None);
     cli.run("topic list").fails(4, &[&gone.to_string(), "kerolox serve", "-n HOST:PORT"]);
     assert_eq!(cli.json(&format!("topic list -n {gone};{}", server.name_server())), json!([]));
+    cli.run(&format!("topic -n {}", server.broker())).fails(1, &["not a broker's"]);
     cli.run("topic list -n nowhere").fails(2, &["host:port"]);
     assert!(cli.ok("topic --help").contains("[default: 127.0.0.1:9876]"));
 }
@@ -145,6 +146,7 @@ fn a_closed_broker_takes_no_sends_until_it_is_opened() {
     cli.send("one", "", 1);
     cli.ok("cluster close broker-a --yes");
     assert_eq!(cli.json("cluster")[0]["writable"], false);
+    assert_eq!(cli.json("topic show TOPIC")["queues"][0]["access"], "read");
     cli.run("send TOPIC two").fails(1, &["no writable queue"]);
     cli.ok("cluster open broker-a");
     cli.send("two", "", 2);

@@ -30,7 +30,7 @@ fn input_saved_on_windows_or_without_a_final_newline_gives_the_same_messages() {
     let (cli, mut total) = (Cli::new(), 0);
     for (flags, one, two) in [("", "é", "b "), ("--json", r#"{"body":"é"}"#, r#"{"body":"b "}"#)]
     {
-        let windows = format!("\u{feff}{one}\r\n\r\n{two}\r\n");
+        let windows = format!("\u{feff}{one}\r\n \r\n{two}\r\n");
         let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for input in [format!("{one}\n{two}").into_bytes(), windows.into_bytes(), utf16] {
             total += 2;

@@ -74,7 +74,9 @@ pub async fn run(migrate: Migrate, client: Client) -> Result<()> {
     }
     if migrate.drain {
         // In this order, producers always have somewhere to send.
-        new.set_writable(true).await?;
+        if !new.status().await?.is_writable {
+            new.set_writable(true).await?;
+        }
         old.set_writable(false).await?;
         steps.push(json!(["close", "broker", old.name()]));
     }

@@ -43,6 +43,11 @@ impl Lines {
         }
         let line = self.line.strip_suffix(b"\n").unwrap_or(&self.line);
         let line = line.strip_suffix(b"\r").unwrap_or(line);
+        if !self.line.ends_with(b"\n") && line.contains(&b'\r') {
+            let advice =
+                r"its lines end with CR alone; convert them with tr '\r' '\n', or pass --whole";
+            return Err(io::Error::other(advice));
+        }
         // On any line, because files get joined.
         Ok(Some(line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line)))
     }
@@ -77,6 +82,12 @@ mod tests {
     #[test]
     fn bytes_that_are_not_text_pass_unchanged() {
         assert_eq!(lines(b"caf\xe9\r\0\n".to_vec()), [b"caf\xe9\r\0"]);
+    }
+
+    #[test]
+    fn lines_that_end_with_cr_alone_are_not_taken_for_one() {
+        let error = Lines::new(&b"one\rtwo\r"[..]).unwrap().read().unwrap_err();
+        assert!(error.to_string().contains("CR alone"));
     }
 
     #[test]

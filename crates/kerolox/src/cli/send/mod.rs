@@ -41,7 +41,7 @@ const ROUND_GRACE: Duration = Duration::from_secs(2);
 pub struct Send {
     /// The topic. It is created if the broker allows that
     topic: String,
-    /// The message. Without it, each line of standard input that is not empty is one
+    /// The message. Without it, each line of standard input that is not blank is one
     body: Option<OsString>,
     /// Read JSON Lines, as in {"body":"hi","tag":"paid","keys":["k"],"properties":{"a":"b"}}
     #[arg(long)]

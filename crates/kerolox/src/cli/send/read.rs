@@ -64,7 +64,7 @@ impl Reader {
             let Some(line) = lines.read().map_err(|error| unreadable(number, error))? else {
                 break;
             };
-            if !(if self.options.json { line.trim_ascii() } else { line }).is_empty() {
+            if !line.trim_ascii_start().is_empty() {
                 self.add(number, line, round)?;
             }
             let is_due = round.is_full() || (!round.is_empty() && !lines.is_ready());
