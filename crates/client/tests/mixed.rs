@@ -123,7 +123,6 @@ async fn a_group_of_rust_java_and_go_rebalances_under_load_and_misses_nothing() 
     load.until_divided_among(&["first"]).await;
     let (mut java, mut go) = (Stock::java(&it, &log), Stock::go(&it, &log));
     load.until_divided_among(&["first", "java", "go"]).await;
-    // Apache RocketMQ now filters for Java by this member's subscription, which is the newest.
     let last = rust("last", "~", &it, &log).await;
     load.until_divided_among(&["first", "java", "go", "last"]).await;
     first.close().await.unwrap();

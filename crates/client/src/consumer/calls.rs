@@ -84,8 +84,8 @@ fn running_info(consumer: &Shared, _: GetRunningInfo) -> Result<Json<RunningInfo
                 locked: slot.is_locked(Instant::now()),
                 dropped: false,
                 last_pull_timestamp: slot.pulled_ms,
-                // Unknown: acknowledging reads no clock.
-                last_consume_timestamp: 0,
+                // Acknowledging reads no clock. Tools look here for a stuck queue, whose pulls stop too.
+                last_consume_timestamp: slot.pulled_ms,
             };
             ((&slot.queue).into(), queue)
         })

@@ -71,3 +71,21 @@ impl Subscription {
         list.split("||").map(|tag| tag.trim_matches(|c| c <= ' ')).filter(|tag| !tag.is_empty())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kerolox_protocol::{Body, Json};
+
+    use super::*;
+
+    /// Apache RocketMQ may filter the pulls of a group's Java and Go members by these hashes.
+    #[test]
+    fn a_heartbeat_has_the_expression_as_written_and_javas_hash_of_each_tag() {
+        let mut subscription = Subscription::all("t".into());
+        subscription.filter(" Aa || c".into(), false);
+        assert_eq!(
+            Json::new(&subscription.to_data(1)).as_bytes(),
+            r#"{"topic":"t","subString":" Aa || c","expressionType":"TAG","subVersion":1,"tagsSet":["Aa","c"],"codeSet":[2112,99]}"#
+        );
+    }
+}
