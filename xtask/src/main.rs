@@ -12,12 +12,16 @@ enum Chore {
     Interop(xtask::interop::Args),
     /// Measure kerolox and Apache RocketMQ side by side.
     Compare(xtask::compare::Args),
+    /// The `rust` suite, which `interop` starts.
+    #[command(hide = true)]
+    RustSuite(xtask::interop::rust::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Interop(args) => xtask::interop::run(&args),
         Chore::Compare(args) => xtask::compare::run(&args),
+        Chore::RustSuite(args) => xtask::interop::rust::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

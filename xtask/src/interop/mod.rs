@@ -4,8 +4,10 @@
 
 mod cluster;
 mod conductor;
+mod migrate;
 mod mqadmin;
 mod remoting;
+pub mod rust;
 mod suites;
 mod tally;
 
@@ -60,8 +62,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let suites = suites::build()?;
     let kerolox = (args.against == Against::Kerolox).then(|| args.binary.build()).transpose()?;
     let peer = remoting::build_peer()?;
-    let built = kerolox.as_deref().map(|binary| (BINARY_VARIABLE, binary));
-    isolate::enter(built.into_iter().chain([(remoting::PEER_VARIABLE, &*peer)]))?;
+    let rust_tests = rust::is_wanted(&args.filter).then(rust::build).transpose()?;
+    let built = [(BINARY_VARIABLE, &kerolox), (rust::TESTS_VARIABLE, &rust_tests)];
+    let built = built.into_iter().filter_map(|(name, path)| Some((name, path.as_deref()?)));
+    isolate::enter(built.chain([(remoting::PEER_VARIABLE, &*peer)]))?;
 
     let folder = workspace::scratch("interop")?;
     let mut options = Options::new(folder.path().join("server"), Flush::Sync);
@@ -86,6 +90,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             .env("NAMESRV_ADDR", options.namesrv().to_string())
             .env("INTEROP_BROKER", options.broker().to_string())
             .env("INTEROP_DATA", options.data());
+        if suite.name == rust::SUITE && rust_tests.is_none() {
+            continue;
+        }
         if suite.name == cluster::SUITE {
             if !cluster::is_wanted(&args.filter) {
                 continue;
@@ -97,6 +104,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 continue;
             }
             other_servers.extend(mqadmin::start(&home, kerolox.as_deref(), &mut command)?);
+        }
+        if suite.name == migrate::SUITE {
+            // It is about both kinds of server at once, so `--against apache` leaves it out.
+            let Some(kerolox) = kerolox.as_ref().filter(|_| migrate::is_wanted(&args.filter)) else {
+                continue;
+            };
+            other_servers.extend(migrate::start(&home, kerolox, &mut command)?);
         }
         conductor.launch(&suite.name, command, &home)?;
     }

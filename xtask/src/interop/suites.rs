@@ -21,6 +21,7 @@ pub struct Suite {
 enum Program {
     Java { classpath: OsString, encoding: &'static str },
     Go { binary: PathBuf },
+    Rust { classpath: OsString, go: PathBuf },
 }
 
 /// Builds every suite. The compilers' warnings are errors.
@@ -44,8 +45,11 @@ pub fn build() -> Result<Vec<Suite>> {
         Program::Java { classpath: compile_java(&["spring"], Jars::Spring)?, encoding: "JSON" };
     suites.push(Suite { name: "spring".into(), program: spring });
     suites.push(Suite { name: "go".into(), program: Program::Go { binary: compile_go()? } });
+    let classpath = compile_java(&["member"], Jars::RocketMq5)?;
+    let program = Program::Rust { classpath, go: compile_go()? };
+    suites.push(Suite { name: super::rust::SUITE.into(), program });
     // Last, so that the others run while their own servers start.
-    for name in [super::mqadmin::SUITE, super::cluster::SUITE] {
+    for name in [super::migrate::SUITE, super::mqadmin::SUITE, super::cluster::SUITE] {
         let classpath = compile_java(&[name], Jars::RocketMq5)?;
         let program = Program::Java { classpath, encoding: "JSON" };
         suites.push(Suite { name: name.into(), program });
@@ -72,6 +76,7 @@ impl Suite {
                     .env("CLASSPATH", classpath);
                 command
             }
+            Program::Rust { classpath, go } => super::rust::command(home, classpath, go),
             Program::Go { binary } => {
                 let mut command = process::command(binary, None);
                 command.env("HOME", home);
