@@ -24,3 +24,7 @@ mod server;
 pub use config::Config;
 pub use ephemeral::Ephemeral;
 pub use server::{Addresses, Server, StartError};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

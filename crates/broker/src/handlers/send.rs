@@ -239,11 +239,13 @@ fn half_placement(core: &Core, producer_group: &str, text: &mut String) -> Place
         properties::push(text, properties::PRODUCER_GROUP, producer_group);
     }
     let immunity = properties::get(text, properties::CHECK_IMMUNITY_SECONDS)
-        .and_then(|seconds| seconds.parse().ok());
+        .and_then(|seconds| seconds.parse().ok())
+        // Without a bound, one property would keep a message open for ever.
+        .map(|seconds| Duration::from_secs(seconds).min(core.config.delay_max));
     Placement::Half {
         check_at_ms: later(
             core.config.clock.now_ms(),
-            immunity.map_or(core.config.transaction_timeout, Duration::from_secs),
+            immunity.unwrap_or(core.config.transaction_timeout),
         ),
     }
 }
