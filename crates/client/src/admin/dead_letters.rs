@@ -52,6 +52,9 @@ impl Admin {
 
     /// Sends back the oldest `count_max` of a group's dead letters, and calls `on_sent` after each.
     /// They keep their ids.
+    ///
+    /// One that cannot be decompressed is passed over, and stays in the dead-letter topic. The first
+    /// such is the error, once the others have been sent.
     pub async fn resend_dead_letters(
         &self,
         group: &str,
@@ -66,8 +69,17 @@ impl Admin {
         let mut letters = self.dead_letters(group).start().await?;
         let mut marks = BTreeMap::new();
         let sending = async {
+            let mut unreadable = Ok(());
             for count in 1..=count_max {
-                let Some(letter) = letters.next().await.transpose()? else { break };
+                let letter = match letters.next().await {
+                    Some(Err(ref error @ Error::BadBody { ref queue, offset, .. })) => {
+                        marks.insert(Queue::clone(queue), offset + 1);
+                        unreadable = unreadable.and(Err(error.clone().into()));
+                        continue;
+                    }
+                    Some(letter) => letter?,
+                    None => break,
+                };
                 let message = match to {
                     ResendTo::Topic => letter.to_message(),
                     ResendTo::Group => (letter.to_message())
@@ -81,7 +93,7 @@ impl Admin {
                     self.mark(&marks).await?;
                 }
             }
-            Ok(())
+            unreadable
         };
         let sent: Result<(), SendError> = sending.await;
         let marked = self.mark(&marks).await;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kerolox_client::admin::{Lag, MessageModel, Move, ResendTo};
-use kerolox_client::{Admin, Client, Start};
+use kerolox_client::{Admin, Client, Error, Start};
 use serde_json::json;
 
 use super::terminal::{Consent, Output, Table, count, note, progress};
@@ -215,15 +215,26 @@ async fn dead_letters(
     admin.check_group(group).await?;
     let mut letters = admin.dead_letters(group).start().await?;
     let limit = limit.unwrap_or(if output.json { u64::MAX } else { TABLE_ROWS });
-    let mut list = message::List::new(output);
+    let (mut list, mut unreadable) = (message::List::new(output), 0);
     for _ in 0..limit {
-        let Some(letter) = letters.next().await else { break };
-        list.push(&letter?)?;
+        match letters.next().await {
+            // Consumers make a dead letter of just such a message.
+            Some(Err(error @ Error::BadBody { .. })) => {
+                note(format_args!("kerolox: {error}"));
+                unreadable += 1;
+            }
+            Some(letter) => list.push(&letter?)?,
+            None => break,
+        }
     }
-    list.finish("the group has no dead letters")?;
+    list.finish(match unreadable {
+        0 => "the group has no dead letters",
+        _ => "there is nothing else to show",
+    })?;
     if letters.backlog() > limit && !output.json {
         note(format_args!("these are the oldest of {}; --count shows more", letters.backlog()));
     }
+    anyhow::ensure!(unreadable == 0, "{} could not be read", count(unreadable, "dead letter"));
     Ok(())
 }
 
@@ -247,8 +258,9 @@ async fn resend(
     }
     let bar = progress("sent back", Some(planned));
     let outcome = admin.resend_dead_letters(group, to, planned, |_| bar.inc(1)).await;
-    bar.finish_and_clear();
+    // Finishing moves the bar to its end.
     let sent = bar.position();
+    bar.finish_and_clear();
     let sentence = format!("sent {} back to {target}", count(sent, "dead letter"));
     outcome.map_err(|error| {
         Exit::of(error.cause()).because(format!("{sentence}, and then {error}"))

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use kerolox::Ephemeral;
+use kerolox_client::{Codec, Message, Producer};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -114,6 +115,31 @@ fn dead_letters_are_listed_and_sent_back() {
     assert_eq!(cli.json("group resend GROUP --yes"), json!({ "sent": 0, "left": 0 }));
     assert_eq!(cli.ok("group dead-letters GROUP"), "");
     assert_eq!(cli.json("consume TOPIC --group GROUP --count 1")["id"], letter["id"]);
+}
+
+#[test]
+fn a_dead_letter_that_cannot_be_decompressed_holds_up_no_other() {
+    let cli = Cli::new();
+    cli.with_client(async |client| {
+        let producer = Producer::builder(&client).compress(Codec::Zstd).body_bytes_max(65 << 20);
+        let producer = producer.build().unwrap();
+        let mut consumer = client.consumer(&*cli.group, &*cli.topic).ordered().await.unwrap();
+        for body in [vec![0; 65 << 20], "poison".into()] {
+            producer.send(Message::new(&*cli.topic, body).ordered_by("one")).await.unwrap();
+        }
+        consumer.next().await.unwrap().unwrap_err();
+        consumer.next().await.unwrap().unwrap().dead_letter();
+        consumer.close().await.unwrap();
+    });
+    cli.holds("%DLQ%GROUP", 2);
+    let listed = cli.run("group dead-letters GROUP");
+    assert!(listed.stdout.ends_with(b"poison\n"), "{listed:?}");
+    listed.fails(1, &["cannot decompress", "1 dead letter could not be read"]);
+
+    let resent = cli.run("group resend GROUP --to-topic --yes");
+    resent.fails(1, &["sent 1 dead letter back", "cannot decompress the message at offset 0"]);
+    cli.holds("TOPIC", 3);
+    assert_eq!(cli.json("group resend GROUP --yes"), json!({ "sent": 0, "left": 0 }));
 }
 
 #[test]
