@@ -39,12 +39,15 @@ struct Unread {
 impl Left {
     /// Asks `broker`.
     pub async fn on(broker: &BrokerAdmin) -> Result<Self> {
-        // First, so that a message that is delivered meanwhile is counted twice and not missed.
-        let (delayed, undecided) = broker.held_back().await?;
+        // Before and after the lag, since a message can move either way meanwhile: a delayed one into
+        // its queue, and one that is retried out of it.
+        let before = broker.held_back().await?;
         let (topics, groups) = tokio::try_join!(broker.topics(), broker.groups())?;
         let groups = &groups.into_iter().map(|group| group.group_name).collect();
         let topics = stream::iter(topics).map(|topic| Topic::on(broker, topic.topic_name, groups));
         let topics: Vec<_> = topics.buffered(CALLS_AT_ONCE).try_collect().await?;
+        let after = broker.held_back().await?;
+        let (delayed, undecided) = (before.0.max(after.0), before.1.max(after.1));
         let ever_stored = topics.iter().map(|topic| topic.ever_stored).sum();
         Ok(Self { topics, delayed, undecided, ever_stored })
     }
