@@ -1,7 +1,7 @@
 //! `kerolox send`.
 //!
 //! A thread reads and checks the input, and hands over whatever it has before it would wait for
-//! more. Each such round is stored before the next is sent, so a queue gets its lines in order, on
+//! more. Each such round is stored before the next is sent, so the lines of a key stay in order, on
 //! any broker, and a failure has a line before which everything is stored.
 
 mod lines;
