@@ -5,10 +5,10 @@ use std::sync::Arc;
 use kerolox_broker::{Broker, BrokerConfig, StoreHost};
 use kerolox_protocol::message::{Record, sys_flag};
 use kerolox_protocol::requests::offset::{QueryConsumerOffset, UpdateConsumerOffset};
-use kerolox_protocol::requests::pull::{PullMessage, pull_flag};
+use kerolox_protocol::requests::pull::PullMessage;
 use kerolox_protocol::requests::send::{SendMessage, Sent};
 use kerolox_protocol::requests::transaction::EndTransaction;
-use kerolox_protocol::{Refusal, Request, ResponseCode, names};
+use kerolox_protocol::{Refusal, Request, ResponseCode};
 use kerolox_remoting::{
     Addresses, CallError, Client, Dial, Dialing, Peer, Router, Server, Settings, Stream,
 };
@@ -96,20 +96,11 @@ impl Node {
         properties: String,
     ) -> impl Future<Output = Result<Sent, Refusal>> + use<> {
         self.call(SendMessage {
-            producer_group: GROUP.into(),
-            topic: TOPICS[queue / 2].into(),
-            default_topic: names::AUTO_CREATE_TOPIC.into(),
             default_queue_count: 2,
             queue_id: queue as i32 % 2,
-            sys_flag: 0,
             born_time_ms: 1,
-            flag: 0,
             properties: Some(properties.into()),
-            reconsume_count: None,
-            unit_mode: false,
-            reconsume_count_max: None,
-            batch: false,
-            body: body.into(),
+            ..SendMessage::new(GROUP.into(), TOPICS[queue / 2].into(), body.into())
         })
     }
 
@@ -158,18 +149,11 @@ impl Node {
         let mut messages = Vec::new();
         loop {
             let pull = self.call(PullMessage {
-                group: GROUP.into(),
-                topic: TOPICS[queue / 2].into(),
                 queue_id: queue as i32 % 2,
                 queue_offset: from as i64,
                 messages_max: 1024,
-                sys_flag: pull_flag::SUBSCRIPTION,
-                commit_offset: 0,
-                hold_ms: 0,
-                subscription_version: 0,
-                expression: Some("*".into()),
                 expression_type: None,
-                bytes_max: None,
+                ..PullMessage::new(GROUP.into(), TOPICS[queue / 2].into())
             });
             let pulled = match pull.await {
                 Err(refusal) if refusal.code == ResponseCode::TOPIC_NOT_EXIST => {

@@ -1,12 +1,12 @@
 //! Reading a topic without joining a group or moving an offset.
 //!
 //! Unlike a [reader](crate::Client::reader), it merges the queues by store time, so what was there
-//! at the start comes in the order in which it was stored. Each queue is read at most two
+//! at the start comes in the order in which it was stored. Each queue is read a few
 //! replies ahead.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{fmt, vec};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -25,6 +25,8 @@ use crate::{Error, Queue, Received, Start};
 
 /// Messages to ask for at once, over all queues.
 const READ_AHEAD: usize = 16_384;
+/// Replies that wait for one queue. A run of messages in one queue takes several.
+const REPLIES_AHEAD: usize = 4;
 const LOOK_UPS_AT_ONCE: usize = 32;
 const HOLD: Duration = Duration::from_secs(15);
 /// Apache RocketMQ looks at its held pulls every 5 s.
@@ -123,6 +125,7 @@ impl Browse {
             cursors,
             options: self,
             heads: BinaryHeap::new(),
+            is_between_replies: false,
             jobs: JoinSet::new(),
         };
         (0..browser.cursors.len()).for_each(|at| browser.pull(at, Duration::ZERO));
@@ -167,11 +170,16 @@ pub struct Browser {
     backlog: u64,
     cursors: Vec<Cursor>,
     /// The cursors that hold a message, the oldest message first.
-    heads: BinaryHeap<Reverse<(SystemTime, PhysicalOffset, usize)>>,
+    heads: BinaryHeap<Reverse<(Age, usize)>>,
     /// How many cursors [are awaited](Cursor::is_awaited).
     awaited: usize,
+    /// Whether the last message was the last of its reply.
+    is_between_replies: bool,
     jobs: JoinSet<Done>,
 }
+
+/// A store time, and what orders the messages of one millisecond on one broker.
+type Age = (i64, PhysicalOffset);
 
 struct Cursor {
     broker: Broker,
@@ -180,7 +188,7 @@ struct Cursor {
     next: u64,
     end: u64,
     /// None of them is empty.
-    replies: VecDeque<vec::IntoIter<Received>>,
+    replies: VecDeque<vec::IntoIter<(Age, Received)>>,
     is_pulling: bool,
 }
 
@@ -200,9 +208,8 @@ impl Cursor {
         self.replies.is_empty() && self.next < self.end
     }
 
-    fn head(&self, at: usize) -> Option<Reverse<(SystemTime, PhysicalOffset, usize)>> {
-        let first = self.replies.front()?.as_slice().first()?;
-        Some(Reverse((first.stored_at(), first.offset_id().offset, at)))
+    fn head(&self, at: usize) -> Option<Reverse<(Age, usize)>> {
+        Some(Reverse((self.replies.front()?.as_slice().first()?.0, at)))
     }
 }
 
@@ -222,8 +229,18 @@ impl Browser {
     /// After an error it can be called again: a failed pull is repeated, and a message that cannot
     /// be decompressed is passed over.
     pub async fn next(&mut self) -> Option<Result<Received, Error>> {
-        while self.awaited > 0 || self.heads.is_empty() {
-            let outcome = match self.jobs.join_next().await?.expect("a job only calls a server") {
+        loop {
+            let done = if self.awaited > 0 || self.heads.is_empty() {
+                self.jobs.join_next().await?
+            } else if let Some(done) =
+                self.is_between_replies.then(|| self.jobs.try_join_next()).flatten()
+            {
+                // Taking it starts its queue's next pull, which then travels while the caller works.
+                done
+            } else {
+                break;
+            };
+            let outcome = match done.expect("a job only calls a server") {
                 Done::Pull(at, pulled) => self.take_reply(at, pulled),
                 Done::Route(route) => self.take_route(route),
             };
@@ -233,10 +250,10 @@ impl Browser {
         }
         let Reverse((.., at)) = self.heads.pop()?;
         let cursor = &mut self.cursors[at];
-        let mut message = cursor.replies.front_mut()?.next()?;
-        let used_up = cursor.replies.pop_front_if(|reply| reply.len() == 0).is_some();
+        let (_, mut message) = cursor.replies.front_mut()?.next()?;
+        self.is_between_replies = cursor.replies.pop_front_if(|reply| reply.len() == 0).is_some();
         self.heads.extend(cursor.head(at));
-        if used_up {
+        if self.is_between_replies {
             self.awaited += usize::from(cursor.is_awaited());
             self.pull(at, Duration::ZERO);
         }
@@ -249,23 +266,22 @@ impl Browser {
         let Browse { admin, wanted, follow, .. } = &self.options;
         let messages_max = (READ_AHEAD / self.cursors.len()).clamp(4, 1024);
         let cursor = &mut self.cursors[at];
-        if cursor.is_pulling || cursor.replies.len() > 1 || (!follow && cursor.next >= cursor.end) {
+        if cursor.is_pulling
+            || cursor.replies.len() >= REPLIES_AHEAD
+            || (!follow && cursor.next >= cursor.end)
+        {
             return;
         }
         cursor.is_pulling = true;
         let request = PullMessage {
-            group: Text::from_static(TOOLS_GROUP),
-            topic: wanted.topic.clone(),
             queue_id: cursor.queue_id as i32,
             queue_offset: cursor.next as i64,
             messages_max: messages_max as i32,
             sys_flag: pull_flag::SUBSCRIPTION | if *follow { pull_flag::HOLD } else { 0 },
-            commit_offset: 0,
             hold_ms: HOLD.as_millis() as i64,
-            subscription_version: 0,
             expression: Some(wanted.expression.clone()),
             expression_type: Some(wanted.kind().into()),
-            bytes_max: None,
+            ..PullMessage::new(Text::from_static(TOOLS_GROUP), wanted.topic.clone())
         };
         let held = if *follow { HOLD + HOLD_OVERRUN } else { Duration::ZERO };
         let timeout = admin.client.0.options.settings.timeout.saturating_add(held);
@@ -284,12 +300,15 @@ impl Browser {
         cursor.is_pulling = false;
         let outcome = pulled.and_then(|pulled| {
             let end = if *follow { pulled.max_offset.max(0) as u64 } else { cursor.end };
-            let matches = wanted.matcher();
+            let (matches, mut ages) = (wanted.matcher(), Vec::new());
             let messages = Received::decode_all(pulled.records, &cursor.broker.name, |record| {
-                (*follow || record.queue_offset.0 < end) && matches(record)
+                let is_kept = (*follow || record.queue_offset.0 < end) && matches(record);
+                ages.extend(is_kept.then_some((record.store_time_ms, record.physical_offset)));
+                is_kept
             });
             let messages = messages.map_err(|error| cursor.broker.bad_reply(error))?;
-            cursor.replies.extend(Some(messages.into_iter()).filter(|reply| reply.len() > 0));
+            let reply = Vec::from_iter(ages.into_iter().zip(messages));
+            cursor.replies.extend(Some(reply.into_iter()).filter(|reply| reply.len() > 0));
             cursor.next = pulled.next_offset.max(0) as u64;
             let is_at_end = pulled.status == ResponseCode::PULL_NOT_FOUND;
             cursor.end = if is_at_end { cursor.next } else { end };

@@ -82,18 +82,16 @@ impl QueueReader {
     /// The filter goes with every pull, so that none depends on a heartbeat having arrived.
     fn request(&self, demand: &Demand) -> PullMessage {
         PullMessage {
-            group: self.consumer.options.group(),
-            topic: self.queue.topic.clone(),
             queue_id: self.queue.id as i32,
             queue_offset: demand.offset as i64,
             messages_max: demand.messages as i32,
             sys_flag: pull_flag::HOLD | pull_flag::SUBSCRIPTION,
-            commit_offset: 0,
             hold_ms: HOLD.as_millis() as i64,
             subscription_version: self.consumer.started_ms,
             expression: Some(self.subscription.expression.clone()),
             expression_type: Some(Text::from_static(self.subscription.kind())),
             bytes_max: Some(demand.bytes.try_into().unwrap_or(i32::MAX)),
+            ..PullMessage::new(self.consumer.options.group(), self.queue.topic.clone())
         }
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kerolox_protocol::message::BatchEntry;
 use kerolox_protocol::requests::send::SendMessage;
-use kerolox_protocol::{Bytes, Text, names};
+use kerolox_protocol::{Bytes, Text};
 
 use super::Producer;
 use crate::message::{Placement, now_ms};
@@ -74,20 +74,9 @@ impl Producer {
     #[inline]
     fn request_for(&self, topic: Text, body: Bytes, now_ms: i64) -> SendMessage {
         SendMessage {
-            producer_group: self.0.options.group.clone(),
-            topic,
-            default_topic: Text::from_static(names::AUTO_CREATE_TOPIC),
             default_queue_count: Client::NEW_TOPIC_QUEUES as i32,
-            queue_id: 0,
-            sys_flag: 0,
             born_time_ms: now_ms,
-            flag: 0,
-            properties: None,
-            reconsume_count: None,
-            unit_mode: false,
-            reconsume_count_max: None,
-            batch: false,
-            body,
+            ..SendMessage::new(self.0.options.group.clone(), topic, body)
         }
     }
 }

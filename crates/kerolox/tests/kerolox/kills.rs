@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use kerolox_protocol::message::Record;
 use kerolox_protocol::requests::offset::{QueryConsumerOffset, UpdateConsumerOffset};
-use kerolox_protocol::requests::pull::{PullMessage, pull_flag};
+use kerolox_protocol::requests::pull::PullMessage;
 use kerolox_protocol::requests::send::SendMessage;
 use kerolox_remoting::{CallError, Client, Peer};
 use tokio::sync::Semaphore;
@@ -68,20 +68,9 @@ async fn load(
 
 fn message(queue: usize, number: u64) -> SendMessage {
     SendMessage {
-        producer_group: "p".into(),
-        topic: "kills".into(),
-        default_topic: "TBW102".into(),
         default_queue_count: QUEUES as i32,
         queue_id: queue as i32,
-        sys_flag: 0,
-        born_time_ms: 0,
-        flag: 0,
-        properties: None,
-        reconsume_count: None,
-        unit_mode: false,
-        reconsume_count_max: None,
-        batch: false,
-        body: body(number).into(),
+        ..SendMessage::new("p".into(), "kills".into(), body(number).into())
     }
 }
 
@@ -89,18 +78,12 @@ fn message(queue: usize, number: u64) -> SendMessage {
 async fn read_on(broker: &Peer, queue: usize, read: &mut Vec<u64>) {
     loop {
         let pull = PullMessage {
-            group: "reader".into(),
-            topic: "kills".into(),
             queue_id: queue as i32,
             queue_offset: read.len() as i64,
             messages_max: 1024,
-            sys_flag: pull_flag::SUBSCRIPTION,
-            commit_offset: 0,
-            hold_ms: 0,
-            subscription_version: 0,
             expression: None,
             expression_type: None,
-            bytes_max: None,
+            ..PullMessage::new("reader".into(), "kills".into())
         };
         let pulled = broker.call(&pull).await.unwrap();
         for record in Record::decode_all(&pulled.records).map(Result::unwrap) {

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use kerolox_protocol::message::Record;
-use kerolox_protocol::requests::pull::{PullMessage, pull_flag};
+use kerolox_protocol::requests::pull::PullMessage;
 use kerolox_protocol::requests::send::SendMessage;
 use tempfile::tempdir;
 
@@ -40,20 +40,9 @@ fn serve(data: &Path) -> (Process, SocketAddr) {
 
 fn send(broker: SocketAddr, body: &str) {
     let request = SendMessage {
-        producer_group: "shop".into(),
-        topic: "orders".into(),
         default_topic: "".into(),
         default_queue_count: 0,
-        queue_id: 0,
-        sys_flag: 0,
-        born_time_ms: 0,
-        flag: 0,
-        properties: None,
-        reconsume_count: None,
-        unit_mode: false,
-        reconsume_count_max: None,
-        batch: false,
-        body: body.to_owned().into(),
+        ..SendMessage::new("shop".into(), "orders".into(), body.to_owned().into())
     };
     call(broker, request).unwrap();
 }
@@ -61,18 +50,9 @@ fn send(broker: SocketAddr, body: &str) {
 /// Each message of the first queue from `offset` on, as its offset and its body.
 fn read(broker: SocketAddr, offset: i64) -> Vec<String> {
     let request = PullMessage {
-        group: "billing".into(),
-        topic: "orders".into(),
-        queue_id: 0,
         queue_offset: offset,
-        messages_max: 32,
-        sys_flag: pull_flag::SUBSCRIPTION,
-        commit_offset: 0,
-        hold_ms: 0,
-        subscription_version: 0,
-        expression: Some("*".into()),
         expression_type: None,
-        bytes_max: None,
+        ..PullMessage::new("billing".into(), "orders".into())
     };
     let records = call(broker, request).unwrap().records;
     let text = |it: Record| format!("{} {}", it.queue_offset, str::from_utf8(it.body).unwrap());

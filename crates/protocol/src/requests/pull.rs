@@ -51,3 +51,23 @@ payload! {
         ],
     }
 }
+
+impl PullMessage {
+    /// Asks for the first 32 messages of queue 0, whatever their tag, without waiting.
+    pub fn new(group: Text, topic: Text) -> Self {
+        Self {
+            group,
+            topic,
+            queue_id: 0,
+            queue_offset: 0,
+            messages_max: 32,
+            sys_flag: pull_flag::SUBSCRIPTION,
+            commit_offset: 0,
+            hold_ms: 0,
+            subscription_version: 0,
+            expression: Some(Text::from_static("*")),
+            expression_type: Some(Text::from_static("TAG")),
+            bytes_max: None,
+        }
+    }
+}

@@ -5,7 +5,9 @@ use smallvec::SmallVec;
 
 use crate::field::required;
 use crate::message::OffsetId;
-use crate::{Field, FieldError, FieldSink, Fields, RequestCode, ResponseCode, Text, payload};
+use crate::{
+    Field, FieldError, FieldSink, Fields, RequestCode, ResponseCode, Text, names, payload,
+};
 
 payload! {
     /// Stores one message or a batch. Java sends the one-letter names, Go the long ones.
@@ -47,6 +49,30 @@ payload! {
             ResponseCode::SLAVE_NOT_AVAILABLE,
             ResponseCode::FLUSH_SLAVE_TIMEOUT
         ],
+    }
+}
+
+impl SendMessage {
+    /// A message without properties for queue 0. If the topic is missing, it asks for the 4 queues
+    /// that stock producers ask for.
+    #[inline]
+    pub fn new(producer_group: Text, topic: Text, body: Bytes) -> Self {
+        Self {
+            producer_group,
+            topic,
+            default_topic: Text::from_static(names::AUTO_CREATE_TOPIC),
+            default_queue_count: 4,
+            queue_id: 0,
+            sys_flag: 0,
+            born_time_ms: 0,
+            flag: 0,
+            properties: None,
+            reconsume_count: None,
+            unit_mode: false,
+            reconsume_count_max: None,
+            batch: false,
+            body,
+        }
     }
 }
 

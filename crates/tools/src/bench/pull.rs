@@ -7,7 +7,7 @@ use clap::value_parser;
 use kerolox_protocol::FieldError;
 use kerolox_protocol::message::Record;
 use kerolox_protocol::requests::offset::{GetMaxOffset, GetMinOffset};
-use kerolox_protocol::requests::pull::{PullMessage, Pulled, pull_flag};
+use kerolox_protocol::requests::pull::{PullMessage, Pulled};
 use kerolox_remoting::{CallError, Peer, Text};
 
 use super::topic::{Access, GROUP, Layout, Queue, Target};
@@ -69,20 +69,7 @@ pub(super) async fn run(args: &Args) -> Result<Report, BenchError> {
 
 /// An unfiltered pull that carries its own subscription, as those of Java's pull consumers do.
 pub(super) fn pull_all(topic: &Text) -> PullMessage {
-    PullMessage {
-        group: GROUP,
-        topic: topic.clone(),
-        queue_id: 0,
-        queue_offset: 0,
-        messages_max: 32,
-        sys_flag: pull_flag::SUBSCRIPTION,
-        commit_offset: 0,
-        hold_ms: 0,
-        subscription_version: 0,
-        expression: Some("*".into()),
-        expression_type: Some("TAG".into()),
-        bytes_max: Some(i32::MAX),
-    }
+    PullMessage { bytes_max: Some(i32::MAX), ..PullMessage::new(GROUP, topic.clone()) }
 }
 
 /// Each queue with the offsets that it holds.

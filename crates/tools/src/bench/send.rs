@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 
 use clap::value_parser;
 use kerolox_protocol::message::{BODY_BYTES_MAX, properties, sys_flag};
-use kerolox_protocol::names::AUTO_CREATE_TOPIC;
 use kerolox_protocol::requests::send::{SendMessage, Sent};
 use kerolox_protocol::requests::transaction::EndTransaction;
 use kerolox_protocol::{Bytes, FieldError, FieldSink, Frame, Payload, Request, RequestCode};
@@ -187,20 +186,9 @@ struct Outgoing {
 impl Outgoing {
     fn new(args: &Args) -> Self {
         Self::from(SendMessage {
-            producer_group: GROUP,
-            topic: args.target.topic.clone(),
-            default_topic: AUTO_CREATE_TOPIC.into(),
-            default_queue_count: 4,
-            queue_id: 0,
             sys_flag: if args.transaction { sys_flag::TRANSACTION_PREPARED } else { 0 },
-            born_time_ms: 0,
-            flag: 0,
-            properties: None,
             reconsume_count: Some(0),
-            unit_mode: false,
-            reconsume_count_max: None,
-            batch: false,
-            body: Bytes::new(),
+            ..SendMessage::new(GROUP, args.target.topic.clone(), Bytes::new())
         })
     }
 }
