@@ -14,6 +14,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub struct Lines {
     input: BufReader<Box<dyn Read>>,
     line: Vec<u8>,
+    has_seen_lf: bool,
 }
 
 impl Lines {
@@ -24,7 +25,8 @@ impl Lines {
             Some((encoding, _)) if encoding != UTF_8 => Box::new(DecodeReaderBytes::new(input)),
             _ => Box::new(input),
         };
-        Ok(Self { input: BufReader::with_capacity(READ_BYTES, input), line: Vec::new() })
+        let input = BufReader::with_capacity(READ_BYTES, input);
+        Ok(Self { input, line: Vec::new(), has_seen_lf: false })
     }
 
     /// Whether the next line is here in full, so that reading it does not wait.
@@ -43,7 +45,8 @@ impl Lines {
         }
         let line = self.line.strip_suffix(b"\n").unwrap_or(&self.line);
         let line = line.strip_suffix(b"\r").unwrap_or(line);
-        if !self.line.ends_with(b"\n") && line.contains(&b'\r') {
+        self.has_seen_lf |= self.line.ends_with(b"\n");
+        if !self.has_seen_lf && line.contains(&b'\r') {
             let advice =
                 r"its lines end with CR alone; convert them with tr '\r' '\n', or pass --whole";
             return Err(io::Error::other(advice));
@@ -82,6 +85,7 @@ mod tests {
     #[test]
     fn bytes_that_are_not_text_pass_unchanged() {
         assert_eq!(lines(b"caf\xe9\r\0\n".to_vec()), [b"caf\xe9\r\0"]);
+        assert_eq!(lines(b"a\rb\nc\rd".to_vec()), [b"a\rb", b"c\rd"]);
     }
 
     #[test]
