@@ -45,6 +45,8 @@ pub(super) struct Writer {
     zeroed: u64,
     last_was_cached: bool,
     page_cache_has_room: bool,
+    /// The next batch may be written by a caller's thread, which must not seal a segment.
+    promised_no_wait: bool,
     /// A draft's messages in the order of their records: the queue, and below it the ordinal.
     order: Vec<u64>,
     directory: Vec<u8>,
@@ -78,6 +80,7 @@ impl Writer {
             zeroed: 0,
             last_was_cached: false,
             page_cache_has_room: true,
+            promised_no_wait: false,
             order: Vec::new(),
             directory: Vec::new(),
         })
@@ -96,15 +99,17 @@ impl Writer {
     }
 
     /// The largest next batch that [`commit`](Self::commit) handles without waiting for the disk.
-    pub(super) fn nonblocking_bytes_max(&self) -> usize {
-        if self.flush == Flush::Sync || !self.page_cache_has_room || self.is_full() {
+    pub(super) fn nonblocking_bytes_max(&mut self) -> usize {
+        self.promised_no_wait =
+            self.flush == Flush::Async && self.page_cache_has_room && !self.is_full();
+        if !self.promised_no_wait {
             return 0;
         }
         CACHED_BYTES_MAX.min(self.allocation.spare(self.extent.bytes + BLOCK) as usize)
     }
 
     pub(super) fn commit(&mut self, log: &Log, draft: &mut Draft) -> Result<(), Box<dyn Error>> {
-        if self.is_full() {
+        if !self.promised_no_wait && self.is_full() {
             self.roll(log)?;
         }
         let header = self.describe(draft, log.syncer.synced());

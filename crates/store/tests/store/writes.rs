@@ -112,6 +112,21 @@ fn async_sends_go_on_during_a_sync_and_survive_a_kill_and_later_a_power_cut() {
 }
 
 #[test]
+fn a_request_to_seal_never_makes_a_flush_wait_for_the_disk() {
+    let rig = Rig::new(Flush::Async, ROOMY, 1);
+    rig.disk.set(|faults| faults.stalled = true);
+    rig.seal(1);
+    for body in ["one", "two"] {
+        rig.begin(0, body);
+        rig.flush();
+    }
+    rig.disk.set(|faults| faults.stalled = false);
+    rig.send(0, "three");
+    assert_eq!(bodies(&rig, 0), ["one", "two", "three"]);
+    assert_eq!(rig.segments().len(), 2);
+}
+
+#[test]
 fn close_finishes_what_was_sequenced_and_refuses_the_rest() {
     for flush in BOTH_MODES {
         let rig = Rig::new(flush, ROOMY, 1);
