@@ -18,16 +18,19 @@ const STEP_BYTES: u64 = 4 << 20;
 pub fn backup(from: &dyn Disk, to: &dyn Disk) -> Result<Report, OpenError> {
     list_store(from)?;
     let names = to.list()?;
-    if names.iter().any(|name| name != LOST_AND_FOUND) && !names.iter().any(|name| name == STARTED)
-    {
+    let holds_files = names.iter().any(|name| name != LOST_AND_FOUND && name != UNFINISHED);
+    if holds_files && !names.iter().any(|name| name == STARTED) {
         return Err(io::Error::other(format!("{:?} is not empty", to.path())).into());
     }
     unfinished_during(to, || {
         to.create(STARTED)?;
+        to.sync()?;
         let report = walk(from, &mut Copy { to, has_segment: false })?;
         if let Some(damage) = report.damage.first() {
             return Err(damage.clone().into());
         }
+        // Without the mark, a repair would take a partial copy for a whole one.
+        to.sync()?;
         to.remove(STARTED)?;
         Ok(report)
     })

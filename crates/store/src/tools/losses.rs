@@ -83,7 +83,9 @@ struct Queue {
 }
 
 pub(super) struct Losses {
-    next_batch: u64,
+    /// Whether to list what earlier repairs took out, because one of them never reported.
+    pub(super) counts_earlier: bool,
+    pub(super) next_batch: u64,
     next_message: u64,
     time_ms: i64,
     queues: Vec<Queue>,
@@ -97,6 +99,7 @@ pub(super) struct Losses {
 impl Losses {
     pub(super) fn new(first: &SegmentHeader) -> Self {
         Self {
+            counts_earlier: false,
             next_batch: first.first_batch,
             next_message: first.first_message,
             time_ms: 0,
@@ -159,6 +162,9 @@ impl Losses {
             queue.next = Some(row.queue_offset + 1);
             self.time_ms = self.time_ms.max(row.time_ms);
             match record {
+                Some([]) if self.counts_earlier => {
+                    self.records.push((row.queue, row.queue_offset..row.queue_offset + 1));
+                }
                 Some(mut record) if queue.name.is_none() => {
                     queue.name =
                         Record::decode(&mut record).ok().map(|it| (it.topic.into(), it.queue_id));

@@ -14,7 +14,7 @@ use super::{list_store, unfinished_during};
 use crate::disk::{self, Disk};
 use crate::format::FileKind;
 use crate::format::checkpoint::{Checkpoint, Sealed};
-use crate::format::listing::{FIRST, Listing};
+use crate::format::listing::{FIRST, Listing, UNFINISHED};
 use crate::format::segment::SegmentHeader;
 use crate::index::FileIndex;
 use crate::segment::MISSING;
@@ -116,6 +116,14 @@ impl Repair<'_> {
         let (headers, last) = (self.headers()?, self.listing.last);
         let first = headers.values().next().expect("there is a first header");
         let (mut losses, mut segments) = (Losses::new(first), Vec::new());
+        if self.listing.has_name(UNFINISHED) {
+            losses.counts_earlier = true;
+            self.report.warnings.push(
+                "an earlier repair was interrupted: the messages that any repair took out are listed \
+                 if their queues are known, but lost events are not"
+                    .into(),
+            );
+        }
         if first.number > self.listing.first {
             self.report
                 .warnings
@@ -149,6 +157,14 @@ impl Repair<'_> {
                 is_damaged |= losses
                     .batch(number, &found)
                     .map_err(|problem| self.damage(number, position, problem))?;
+            }
+            // With nothing to salvage after the damage, only the header that vouched for it tells its extent.
+            if number == last
+                && intact_until.is_none()
+                && let Some(newest) = salvage::last_header(&bytes, &header)
+                && newest.index > losses.next_batch
+            {
+                losses.reach(number, newest.index, newest.first_message).map_err(at_start)?;
             }
             if number == last && SegmentHeader::read(self.disk, number).is_err() {
                 self.report.warnings.push(format!(

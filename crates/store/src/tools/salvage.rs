@@ -41,6 +41,12 @@ pub(super) fn batches<'a>(
     })
 }
 
+/// The last batch header that is intact, whatever became of its batch.
+pub(super) fn last_header(bytes: &[u8], segment: &SegmentHeader) -> Option<BatchHeader> {
+    memchr::memmem::rfind_iter(bytes, &MAGIC)
+        .find_map(|position| BatchHeader::decode(&bytes[position..], segment.salt))
+}
+
 /// The bytes of a segment file.
 pub(super) struct Rewrite {
     salt: u32,

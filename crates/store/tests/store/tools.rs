@@ -165,9 +165,10 @@ fn one_bad_record_costs_one_message() {
 #[test]
 fn a_repair_that_loses_power_is_refused_or_harmless_and_can_be_run_again() {
     let (mut image, _) = stored();
-    image.get_mut("0000000003.log").unwrap()[1000..3000].fill(0);
+    image.get_mut("0000000003.log").unwrap()[4200..5200].fill(0);
     let whole = FakeDisk::holding(image.clone());
-    repair(&whole).unwrap();
+    let lost = repair(&whole).unwrap().lost;
+    assert!(!lost.is_empty());
     let expected = all_of(&Rig::from(whole.after_kill()).unwrap());
     for changes in 0.. {
         let disk = FakeDisk::holding(image.clone());
@@ -180,9 +181,49 @@ fn a_repair_that_loses_power_is_refused_or_harmless_and_can_be_run_again() {
             !left.contains_key("unfinished")
                 || matches!(Rig::from(left.clone()), Err(OpenError::Unfinished { .. }))
         );
+        let is_unfinished = left.contains_key("unfinished");
         let disk = FakeDisk::holding(left);
-        repair(&disk).unwrap();
+        let report = repair(&disk).unwrap();
+        assert!(!is_unfinished || report.lost == lost, "{changes}: {report:?}");
         assert_eq!(all_of(&Rig::from(disk.after_kill()).unwrap()), expected);
+    }
+}
+
+#[test]
+fn a_repair_reports_a_loss_after_which_nothing_can_be_salvaged() {
+    let rig = Rig::new(Flush::Sync, 1 << 20, 1);
+    rig.send(0, "kept");
+    let start = rig.stats().log_bytes as usize;
+    rig.send(0, "lost");
+    rig.commit(|sequencer| sequencer.event(b"torn"));
+    let mut image = rig.disk.after_kill();
+    let log = image.get_mut("0000000001.log").unwrap();
+    log[start + 9] ^= 1;
+    log[rig.stats().log_bytes as usize - 1] ^= 1;
+    let disk = FakeDisk::holding(image);
+    let report = repair(&disk).unwrap();
+    assert_eq!((report.lost_in_unknown_queues, report.batches_with_lost_events), (1, 1));
+    assert_eq!(bodies(&Rig::from(disk.after_kill()).unwrap(), 0), ["kept"]);
+}
+
+#[test]
+fn a_backup_that_loses_power_can_be_run_again_or_is_whole() {
+    let rig = Rig::new(Flush::Sync, 8 << 10, 1);
+    (0..6).for_each(|_| _ = rig.send(0, &"x".repeat(2000)));
+    let (messages, from) = (all_of(&rig), FakeDisk::holding(rig.stop()));
+    for changes in 0.. {
+        let to = FakeDisk::default();
+        to.set(|faults| faults.changes_until_cut = Some(changes));
+        if backup(&from, &to).is_ok() {
+            break;
+        }
+        for seed in 0..8 {
+            let left = FakeDisk::holding(to.after_power_cut(&mut Rng::with_seed(seed), 0.5));
+            if backup(&from, &left).is_err() {
+                assert_eq!(repair(&left).unwrap().written, [""; 0], "{changes} {seed}");
+            }
+            assert_eq!(all_of(&Rig::from(left.after_kill()).unwrap()), messages);
+        }
     }
 }
 
