@@ -65,8 +65,8 @@ fn retention_frees_a_disk_that_has_no_byte_left() {
     send_until_full(&rig);
     rig.disk.fill(0);
     rig.expire(8);
-    wait_for_space(&rig);
-    assert!(!send_until_full(&rig).is_empty());
+    // The room is measured after an acknowledgement, so one look at it may be out of date.
+    eventually(|| send_until_full(&rig).pop());
 }
 
 #[test]
