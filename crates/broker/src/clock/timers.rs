@@ -1,10 +1,10 @@
 //! Delivers delayed messages. A message's copy and the end of its timer are one write, so it arrives once.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use kerolox_protocol::Refusal;
 use kerolox_protocol::message::Record;
-use kerolox_store::Prepared;
+use kerolox_store::{Prepared, ReadError};
 
 use crate::broker::Core;
 use crate::state::{Event, Schedule, Timer, TimerKey};
@@ -12,20 +12,23 @@ use crate::state::{Event, Schedule, Timer, TimerKey};
 /// What is delivered before waiting for the disk.
 const ROUND_TIMERS: usize = 1024;
 const ROUND_BYTES: usize = 4 << 20;
+/// When to read again after an error that may pass, such as a lack of descriptors.
+const RETRY_MS: i64 = 10_000;
 
 #[derive(Default)]
 pub(super) struct Timers {
-    /// Kept in the ledger for a repair and a restart, and passed over so that they hold up no others.
-    unreadable: BTreeSet<TimerKey>,
+    /// Passed over until the given time, so that they hold up no others. Damaged ones wait for a repair.
+    unreadable: BTreeMap<TimerKey, i64>,
 }
 
 impl Timers {
     pub(super) fn pending(&self, all: &Schedule) -> impl Iterator<Item = Timer> {
-        all.iter().copied().filter(|timer| !self.unreadable.contains(&timer.key()))
+        all.iter().copied().filter(|timer| !self.unreadable.contains_key(&timer.key()))
     }
 
     pub(super) fn fire_due(&mut self, core: &Core) -> Result<(), Refusal> {
         let now = core.config.clock.now_ms();
+        self.unreadable.retain(|_, retry_at_ms| *retry_at_ms > now);
         let due: Vec<Timer> = self
             .pending(&core.applied.ledger.lock().timers)
             .take_while(|timer| timer.due_ms <= now)
@@ -60,7 +63,11 @@ impl Timers {
             Ok(held) => held,
             Err(error) => {
                 tracing::error!("cannot deliver the delayed message {offset}: {error}");
-                self.unreadable.insert((due_ms, offset));
+                let retry_at_ms = match error {
+                    ReadError::Damaged(_) => i64::MAX,
+                    _ => core.config.clock.now_ms() + RETRY_MS,
+                };
+                self.unreadable.insert((due_ms, offset), retry_at_ms);
                 return Ok(true);
             }
         };

@@ -114,6 +114,21 @@ fn timers_and_transactions_outlive_their_segments_again_and_again() {
 }
 
 #[test]
+fn a_timer_that_could_not_be_read_is_tried_again() {
+    block_on(async {
+        let rig = Rig::new(None);
+        rig.send(0, "late", Some((DELIVER_AT_MS, &(2 * HOUR_MS).to_string()))).await;
+        let rig = rig.restart();
+        rig.disk.set(|faults| faults.fail_reads = true);
+        rig.pass(2);
+        rig.disk.set(|faults| faults.fail_reads = false);
+        assert!(rig.bodies(0).await.is_empty());
+        rig.pass(1);
+        assert_eq!(rig.bodies(0).await, ["late"]);
+    });
+}
+
+#[test]
 fn the_size_limit_deletes_the_oldest_and_no_more() {
     block_on(async {
         let rig = Rig::new(Some(4 * SEGMENT_BYTES));

@@ -84,6 +84,8 @@ pub struct Faults {
     pub capacity: Option<usize>,
     /// Syncs wait.
     pub stalled: bool,
+    /// Reads fail.
+    pub fail_reads: bool,
     /// Nothing is in the page cache.
     pub cold: bool,
     /// Syncs of files do nothing.
@@ -300,6 +302,9 @@ impl File for FakeFile {
         let mut platters = self.disk.0.0.lock();
         if platters.faults.cold && blocking == Blocking::No {
             return Err(ErrorKind::WouldBlock.into());
+        }
+        if platters.faults.fail_reads {
+            return Err(io::Error::other("the read failed"));
         }
         platters.reads += 1;
         let range = position as usize..position as usize + buffer.len();
