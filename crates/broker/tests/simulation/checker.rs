@@ -156,8 +156,13 @@ impl Checker {
         let it = &mut self.messages[id];
         match answer {
             Ok(()) => {
-                require!(!was_decided && !it.is_delivered, "transaction {id} was decided twice");
-                (it.committed, it.rolled_back) = (Promise::Never, Promise::Never);
+                // Repeating a decision is accepted, and delivers nothing more.
+                let contrary = if commit { &mut it.rolled_back } else { &mut it.committed };
+                require!(
+                    !contrary.holds() && (commit || !it.is_delivered),
+                    "transaction {id} was decided both ways"
+                );
+                *contrary = Promise::Never;
             }
             Err(refusal) if refusal.remark.starts_with("the transaction at") => {
                 let may_be_decided =
