@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::OFlags;
 use serde::Serialize;
 
@@ -71,6 +72,24 @@ pub fn measure(method: Method) -> Result<Disk> {
         }
     }
     Ok(disk)
+}
+
+/// Bytes per second of large direct reads along those `files` that are large, for up to `time`.
+pub fn read_rate(files: &[PathBuf], time: Duration) -> Result<f64> {
+    let mut buffer = vec![1; LARGE_WRITE_BYTES + BLOCK_BYTES];
+    let start = buffer.as_ptr().align_offset(BLOCK_BYTES);
+    let aligned = &mut buffer[start..][..LARGE_WRITE_BYTES];
+    let (started, mut bytes) = (Instant::now(), 0);
+    for path in files.iter().take_while(|_| started.elapsed() < time) {
+        let file = (File::options().read(true).custom_flags(OFlags::DIRECT.bits() as i32))
+            .open(path)
+            .context("cannot open a file for direct reads")?;
+        for index in 0..file.metadata()?.len() / LARGE_WRITE_BYTES as u64 {
+            bytes += file.read_at(aligned, index * LARGE_WRITE_BYTES as u64)?;
+        }
+    }
+    ensure!(bytes > 0, "no file is large enough to measure the disk on");
+    Ok(bytes as f64 / started.elapsed().as_secs_f64())
 }
 
 /// Writes `blocks` along the file for `time`, and returns how long each write took, shortest first.

@@ -68,8 +68,21 @@ pub fn cpu_time_of_ended_children() -> Result<Duration> {
 
 /// The resident memory of these processes.
 pub fn resident_bytes(pids: &[u32]) -> Result<u64> {
-    let of = |pid| Ok(first_number(&field(&format!("/proc/{pid}/smaps_rollup"), "Rss")?)? << 10);
-    pids.iter().map(of).sum()
+    Ok(sum_of_field(pids, "smaps_rollup", "Rss")? << 10)
+}
+
+/// The resident memory of these processes that no file backs.
+pub fn anonymous_bytes(pids: &[u32]) -> Result<u64> {
+    Ok(sum_of_field(pids, "smaps_rollup", "Anonymous")? << 10)
+}
+
+/// What these processes have read that was not in the page cache.
+pub fn bytes_read_from_disk(pids: &[u32]) -> Result<u64> {
+    sum_of_field(pids, "io", "read_bytes")
+}
+
+fn sum_of_field(pids: &[u32], file: &str, name: &str) -> Result<u64> {
+    pids.iter().map(|pid| first_number(&field(&format!("/proc/{pid}/{file}"), name)?)).sum()
 }
 
 /// Whether the process has a handler for Ctrl-C.

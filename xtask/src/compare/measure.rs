@@ -15,6 +15,7 @@ use super::java::Program;
 use super::machine;
 use super::rig::Contender;
 use super::session::{Session, number};
+use super::size::fill;
 use crate::process::{self, Process};
 use crate::server::Flush;
 use crate::server::apache::Jvm;
@@ -25,14 +26,15 @@ pub type Attempts = Vec<Vec<f64>>;
 pub const ONE: &str = "--connections 1 --depth 1";
 pub const PIPELINED: &str = "--connections 4 --depth 64";
 pub const MANY_CONNECTIONS: &str = "--connections 64 --depth 1";
+pub const PACED: &str = "--connections 4 --depth 64 --rate 10000";
 
 const REQUEST_RATE: &str = "/requests_per_second";
-const MESSAGE_RATE: &str = "/messages_per_second";
-const P99: &str = "/latency_ms/p99";
+pub const MESSAGE_RATE: &str = "/messages_per_second";
+pub const P99: &str = "/latency_ms/p99";
 
 /// A send's frame is this much longer than its body, roughly.
-const SEND_OVERHEAD_BYTES: usize = 400;
-const STORED_MESSAGES: f64 = 100_000.0;
+pub const SEND_OVERHEAD_BYTES: usize = 400;
+const STORED_MESSAGES: usize = 100_000;
 const IDLE_CONNECTIONS: usize = 10_000;
 
 pub fn routes(session: &mut Session, shape: &str) -> Result<Attempts> {
@@ -47,17 +49,13 @@ pub fn sends(session: &mut Session, shape: &str, body_bytes: usize) -> Result<At
 
 pub fn send_latency(session: &mut Session) -> Result<Attempts> {
     warm_sends(session)?;
-    session.attempts(|s| Ok([number(&send(s, &format!("{PIPELINED} --rate 10000"), 1024)?, P99)?]))
+    session.attempts(|s| Ok([number(&send(s, PACED, 1024)?, P99)?]))
 }
 
 /// Fills a new topic, so that it is in the page cache, and pulls it through `filter`.
 pub fn pulls(session: &mut Session, filter: [&str; 2]) -> Result<Attempts> {
     let topic = format!("--topic stored-{:04x}", fastrand::u16(..));
-    let mut missing = STORED_MESSAGES;
-    while missing > 0.0 {
-        let fill = format!("send {topic} {PIPELINED} --tags 100 --count {missing}");
-        missing -= number(&session.load(&mut bench(session, &fill))?, "/messages")?;
-    }
+    fill(session, &format!("{topic} {PIPELINED} --tags 100"), STORED_MESSAGES)?;
     let pull = format!("pull {topic} --connections 1 --depth 8 --batch 32");
     let rate = |s: &mut Session| number(&timed(s, &pull, &filter)?, MESSAGE_RATE);
     session.warm_server(filter[1], Duration::ZERO, rate)?;
@@ -125,26 +123,40 @@ pub fn sends_beside_idle_connections(session: &mut Session) -> Result<Attempts> 
     let alone = sends(session, ONE, 1024)?;
     let _open = idle_connections(session)?;
     let beside = sends(session, ONE, 1024)?;
-    Ok(alone.into_iter().zip(beside).map(|(alone, beside)| [alone, beside].concat()).collect())
+    Ok(side_by_side(alone, beside))
 }
 
-/// The look-ups start first and are interrupted when the sends end, so they cover the same time.
+/// The attempts of two measurements, as those of one job.
+pub fn side_by_side(first: Attempts, second: Attempts) -> Attempts {
+    first.into_iter().zip(second).map(|(first, second)| [first, second].concat()).collect()
+}
+
 pub fn large_sends(session: &mut Session) -> Result<Attempts> {
     warm_routes(session)?;
     warm_sends(session)?;
     session.attempts(|s| {
-        let printed = s.file("look-ups.json");
-        let mut command = bench(s, "route --connections 1 --rate 1000 --duration 600");
-        let mut look_ups =
-            Process::spawn(command.stdout(File::create(&printed)?), &s.file("look-ups.log"))?;
-        let pid = look_ups.pid();
-        look_ups.wait_until("the look-ups to start", || machine::handles_interrupt(pid))?;
-        let sent = send(s, "--connections 2 --depth 2", 1 << 20)?;
-        kill_process(Pid::from_raw(pid as i32).context("no process id")?, Signal::INT)?;
-        ensure!(look_ups.wait()?.success(), "the look-ups failed\n{}", look_ups.log_tail());
-        let looked_up = s.keep(serde_json::from_slice(&fs::read(printed)?)?);
+        let large = |s: &mut Session| send(s, "--connections 2 --depth 2", 1 << 20);
+        let (sent, looked_up) = beside(s, "route --connections 1 --rate 1000", large)?;
         Ok([number(&sent, REQUEST_RATE)?, number(&looked_up, P99)?])
     })
+}
+
+/// The reports of `main` and of a second load, which starts first and is interrupted when `main` ends.
+pub fn beside(
+    session: &mut Session,
+    words: &str,
+    main: impl FnOnce(&mut Session) -> Result<Value>,
+) -> Result<(Value, Value)> {
+    let printed = session.file("beside.json");
+    let mut command = bench(session, &format!("{words} --duration 600"));
+    let mut second =
+        Process::spawn(command.stdout(File::create(&printed)?), &session.file("beside.log"))?;
+    let pid = second.pid();
+    second.wait_until("the second load to start", || machine::handles_interrupt(pid))?;
+    let report = main(session)?;
+    kill_process(Pid::from_raw(pid as i32).context("no process id")?, Signal::INT)?;
+    ensure!(second.wait()?.success(), "the second load failed\n{}", second.log_tail());
+    Ok((report, session.keep(serde_json::from_slice(&fs::read(printed)?)?)))
 }
 
 pub fn stock_clients(session: &mut Session) -> Result<Attempts> {
@@ -200,7 +212,7 @@ fn warm_sends(session: &mut Session) -> Result<()> {
 }
 
 /// `kerolox bench` on the load's core. `words` are separated by spaces.
-fn bench(session: &Session, words: &str) -> Command {
+pub fn bench(session: &Session, words: &str) -> Command {
     let mut command = process::command(&session.rig.kerolox, Some(&session.rig.load_cpu));
     command.arg("bench").args(words.split_whitespace());
     command.args(["--json", "--namesrv", &session.options.namesrv().to_string()]);
@@ -208,7 +220,7 @@ fn bench(session: &Session, words: &str) -> Command {
 }
 
 /// Runs `kerolox bench` for the length of an attempt.
-fn timed(session: &mut Session, words: &str, more: &[&str]) -> Result<Value> {
+pub fn timed(session: &mut Session, words: &str, more: &[&str]) -> Result<Value> {
     let seconds = session.rig.method.time.as_secs_f64();
     session.load(bench(session, &format!("{words} --duration {seconds}")).args(more))
 }
@@ -232,7 +244,7 @@ fn echo(session: &mut Session, words: &str) -> Result<Value> {
 }
 
 /// A JVM of this contender's JDK, with `interop/java/bench` on its class path.
-fn java(session: &Session, jdk_of: Contender, cpu: &str) -> Result<Command> {
+pub fn java(session: &Session, jdk_of: Contender, cpu: &str) -> Result<Command> {
     let mut command = process::command(session.rig.java(jdk_of), Some(cpu));
     command
         .args(["-Xms1g", "-Xmx1g", "-XX:+AlwaysPreTouch"])

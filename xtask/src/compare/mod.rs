@@ -3,6 +3,8 @@
 //! `rows` lists what is measured and the targets, `measure` says how, and `table` judges the
 //! figures. `docs/performance.md` describes the method.
 
+mod clients;
+mod commands;
 mod disk;
 mod java;
 mod machine;
@@ -10,10 +12,11 @@ mod measure;
 mod rig;
 mod rows;
 mod session;
+mod size;
 mod table;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Instant, SystemTime};
 
@@ -76,27 +79,37 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .collect();
     let rig = Rig::prepare(args, &jobs, &contenders)?;
 
-    let started = Instant::now();
+    let (started, description) = (Instant::now(), rig.describe()?);
+    let folder = workspace::root().join("target/compare");
+    let path = folder.join(format!("{}.json", SystemTime::UNIX_EPOCH.elapsed()?.as_secs()));
+    fs::create_dir_all(&folder)?;
+    eprintln!("The results so far are kept in {}", path.with_extension("md").display());
+
+    let disk = (contenders.contains(&Contender::Limits) && jobs.iter().any(|job| job.needs_disk()))
+        .then(|| disk::measure(rig.method))
+        .transpose()?;
+    let render = |outcomes: &[Outcome]| {
+        format!("{}\n\n{description}", table::render(&jobs, outcomes, disk.as_ref()))
+    };
+    let save = |outcomes: &[Outcome]| -> Result<()> {
+        let raw = serde_json::json!({ "outcomes": outcomes, "disk": disk });
+        replace(&path, &serde_json::to_string_pretty(&raw)?)?;
+        replace(&path.with_extension("md"), &render(outcomes))
+    };
     let mut outcomes = Vec::new();
     for stage in Stage::ALL {
         for &contender in &contenders {
             let jobs = jobs.iter().filter(|job| job.stage == stage && job.is_for(contender));
-            run_stage(&rig, stage, contender, jobs.copied(), &mut outcomes)?;
+            run_stage(&rig, stage, contender, jobs.copied(), |outcome| {
+                outcomes.push(outcome);
+                carry_on(save(&outcomes), "save the results so far");
+            })?;
         }
     }
-    let disk = (contenders.contains(&Contender::Limits) && jobs.iter().any(|job| job.needs_disk()))
-        .then(|| disk::measure(rig.method))
-        .transpose()?;
 
-    let table =
-        format!("{}\n\n{}", table::render(&jobs, &outcomes, disk.as_ref()), rig.describe()?);
+    let table = render(&outcomes);
     println!("\n{table}");
-    let folder = workspace::root().join("target/compare");
-    let path = folder.join(format!("{}.json", SystemTime::UNIX_EPOCH.elapsed()?.as_secs()));
-    fs::create_dir_all(&folder)?;
-    let raw = serde_json::json!({ "outcomes": outcomes, "disk": disk });
-    fs::write(&path, serde_json::to_string_pretty(&raw)?)?;
-    fs::write(path.with_extension("md"), &table)?;
+    save(&outcomes)?;
     eprintln!("\nThis took {:.0?}. Every attempt is in {}", started.elapsed(), path.display());
     if args.write {
         let page = workspace::root().join("docs/performance.md");
@@ -112,7 +125,7 @@ fn run_stage<'a>(
     stage: Stage,
     contender: Contender,
     jobs: impl Iterator<Item = &'a Job>,
-    outcomes: &mut Vec<Outcome>,
+    mut record: impl FnMut(Outcome),
 ) -> Result<()> {
     let mut session = Session::new(rig, contender)?;
     for job in jobs {
@@ -121,10 +134,25 @@ fn run_stage<'a>(
         let reports = session.take_reports();
         if let Err(error) = &attempts {
             eprintln!("  failed: {error:#}\n{}", session.log_tail());
-            session.stop_server()?;
+            carry_on(session.stop_server(), "clear the server's folder");
         }
         let attempts = attempts.map_err(|error| format!("{error:#}"));
-        outcomes.push(Outcome { job: job.id(), contender, attempts, reports });
+        record(Outcome { job: job.id(), contender, attempts, reports });
     }
-    session.stop_server()
+    carry_on(session.stop_server(), "clear the server's folder");
+    Ok(())
+}
+
+/// Reports a failure that is no reason to give up the remaining jobs.
+fn carry_on(result: Result<()>, what: &str) {
+    if let Err(error) = result {
+        eprintln!("  cannot {what}: {error:#}");
+    }
+}
+
+/// Writes a file so that an interruption or a full disk leaves its earlier contents.
+fn replace(path: &Path, text: &str) -> Result<()> {
+    let unfinished = path.with_extension("unfinished");
+    fs::write(&unfinished, text)?;
+    Ok(fs::rename(unfinished, path)?)
 }

@@ -10,6 +10,7 @@ use serde::Serialize;
 use xshell::{Shell, cmd};
 
 use super::rows::Job;
+use super::size::Sizes;
 use super::{Args, java, machine};
 use crate::maven::Jars;
 use crate::server::kerolox::BINARY_VARIABLE;
@@ -63,6 +64,7 @@ pub struct Method {
     pub send_warm_up: Duration,
     /// The longest wait for a server to finish what the last attempt left it.
     pub settle: Duration,
+    pub sizes: Sizes,
 }
 
 const FULL: Method = Method {
@@ -72,6 +74,7 @@ const FULL: Method = Method {
     plateau: Duration::from_secs(4),
     send_warm_up: Duration::from_secs(60),
     settle: Duration::from_secs(3),
+    sizes: Sizes::FULL,
 };
 
 const SMOKE: Method = Method {
@@ -81,6 +84,7 @@ const SMOKE: Method = Method {
     plateau: Duration::ZERO,
     send_warm_up: Duration::ZERO,
     settle: Duration::ZERO,
+    sizes: Sizes::SMOKE,
 };
 
 pub struct Rig {
@@ -106,11 +110,12 @@ impl Rig {
         if has_apache {
             Jars::RocketMq5.install()?;
         }
-        let classpath = (has_row(13) || has_row(10) && has_apache)
+        let has_both_ends = has_row(10) || has_row(20) || has_row(21);
+        let classpath = (has_row(13) || has_both_ends && has_apache)
             .then(|| interop::compile_java(&["bench"], Jars::RocketMq5))
             .transpose()?;
         let kerolox = args.binary.build()?;
-        let examples = (has_row(10) || contenders.contains(&Contender::Limits))
+        let examples = (has_both_ends || has_row(22) || contenders.contains(&Contender::Limits))
             .then(|| args.examples.clone().map_or_else(build_examples, Ok))
             .transpose()?;
         let built = [(BINARY_VARIABLE, Some(&*kerolox)), (EXAMPLES_VARIABLE, examples.as_deref())];
@@ -128,7 +133,7 @@ impl Rig {
         })
     }
 
-    /// One of the examples of `kerolox-tools`.
+    /// One of the examples of `kerolox`, `kerolox-tools` or `kerolox-client`.
     pub fn example(&self, name: &str) -> Result<PathBuf> {
         Ok(self.examples.as_ref().context("the examples were not built")?.join(name))
     }
@@ -155,14 +160,15 @@ impl Rig {
     }
 }
 
-/// Builds the floor and the echo for release, and returns their folder.
+/// Builds the examples that rows run for release, and returns their folder.
 fn build_examples() -> Result<PathBuf> {
     let sh = Shell::new()?;
     sh.change_dir(workspace::root());
     let cargo = env!("CARGO");
     // Naming `kerolox` too gives the shared dependencies the features that they were just built with.
     cmd!(sh, "{cargo} build --release --package kerolox --package kerolox-tools")
-        .args(["--example", "floor", "--example", "echo"])
+        .args(["--example", "floor", "--example", "echo", "--example", "embedded_start"])
+        .args(["--package", "kerolox-client", "--example", "client_cost"])
         .args(["--message-format", "json-render-diagnostics"])
         .read()?
         .lines()

@@ -5,8 +5,10 @@ use anyhow::Result;
 use super::measure::{self, Attempts, MANY_CONNECTIONS, ONE, PIPELINED};
 use super::rig::Contender;
 use super::session::Session;
+use super::size;
+use super::{clients, commands};
 
-pub const LAST: i64 = 15;
+pub const LAST: i64 = 22;
 
 /// One measurement, which fills one or more lines of the table.
 pub struct Job {
@@ -24,6 +26,8 @@ pub enum Stage {
     Alone,
     /// None, and Apache RocketMQ has no counterpart to the job.
     KeroloxAlone,
+    /// None, and the job is too long to repeat on the tuned Apache RocketMQ.
+    Untuned,
 }
 
 pub struct Line {
@@ -72,7 +76,8 @@ pub enum Target {
 }
 
 impl Stage {
-    pub const ALL: [Self; 4] = [Self::AsyncFlush, Self::SyncFlush, Self::Alone, Self::KeroloxAlone];
+    pub const ALL: [Self; 5] =
+        [Self::AsyncFlush, Self::SyncFlush, Self::Alone, Self::KeroloxAlone, Self::Untuned];
 }
 
 impl Job {
@@ -87,6 +92,7 @@ impl Job {
     pub fn is_for(&self, contender: Contender) -> bool {
         match contender {
             Contender::Kerolox => true,
+            Contender::Tuned if self.stage == Stage::Untuned => false,
             Contender::Shipped | Contender::Tuned => self.stage != Stage::KeroloxAlone,
             Contender::Limits => self
                 .lines
@@ -194,6 +200,44 @@ pub const JOBS: &[Job] = {
         // Last of its stage: after one transaction, Apache's broker can spin a whole core.
         Job { stage: AsyncFlush, measure: |s| measure::deliveries(s, "--transaction"), lines: &[
             rate("15b", "Transactions committed and delivered", None, 5.0),
+        ] },
+        Job { stage: KeroloxAlone, measure: size::sends_over_many_queues, lines: &[
+            line("16a", "Row 4a again", PerSecond, None, Target::None),
+            line("16b", "The same, over 10,000 queues", PerSecond, None, OfAbove(0.8)),
+        ] },
+        Job { stage: KeroloxAlone, measure: size::pulls_over_many_queues, lines: &[
+            line("16c", "Row 7 again, on 320,000 messages", PerSecond, None, Target::None),
+            line("16d", "The same, over 10,000 queues", PerSecond, None, OfAbove(0.8)),
+        ] },
+        Job { stage: Untuned, measure: size::restart_after_kill, lines: &[
+            line("17a", "Ready after `kill -9`, with 10 GB in 10,000 queues", Milliseconds, None, Times(20.0)),
+            line("17b", "The same figure, against a fixed bound", Milliseconds, None, Under(1000.0)),
+        ] },
+        Job { stage: KeroloxAlone, measure: size::sends_beside_cold_backlog, lines: &[
+            line("18a", "Row 8a again, with 10 GB stored", Milliseconds, None, Target::None),
+            line("18b", "The same, while that backlog is read from a cold cache", Milliseconds, None, OfAbove(3.0)),
+            line("18c", "Row 8b again, with 10 GB stored", Milliseconds, None, Target::None),
+            line("18d", "The same, while that backlog is read from a cold cache", Milliseconds, None, OfAbove(3.0)),
+            line("18e", "MB that the disk alone reads of the store's files", PerSecond, None, Target::None),
+            line("18f", "MB of the backlog pulled, in the slower of 18b and 18d", PerSecond, None, OfAbove(0.7)),
+        ] },
+        Job { stage: KeroloxAlone, measure: size::memory_when_full, lines: &[
+            line("19", "Anonymous memory with 50 million messages and a million timers", Mebibytes, None, Under(128.0)),
+        ] },
+        Job { stage: Alone, measure: clients::producer, lines: &[
+            line("20", "Each side's producer on kerolox, 256 in flight: client CPU per message", Microseconds, None, Times(6.0)),
+        ] },
+        Job { stage: Alone, measure: clients::consumer, lines: &[
+            line("21", "Each side's consumer on kerolox: client CPU per message", Microseconds, None, Times(5.0)),
+        ] },
+        Job { stage: KeroloxAlone, measure: commands::lines, lines: &[
+            line("22a", "A million 100 B messages through our producer, 256 in flight", PerSecond, None, Target::None),
+            line("22b", "The same as lines through `kerolox send`", PerSecond, None, OfAbove(0.5)),
+            line("22c", "Those messages through our consumer", PerSecond, None, Target::None),
+            line("22d", "The same through `kerolox consume`", PerSecond, None, OfAbove(0.5)),
+        ] },
+        Job { stage: KeroloxAlone, measure: commands::embedded_start, lines: &[
+            line("22e", "Embedded start, until a topic is created", Milliseconds, None, Under(20.0)),
         ] },
     ]
 };

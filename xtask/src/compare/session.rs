@@ -34,7 +34,8 @@ const TUNED_FOR_ASYNC_FLUSH: &[&str] =
 const RISE: f64 = 1.03;
 /// A JVM whose compiler takes more of its core than this is not warm.
 const COMPILING_SHARE: f64 = 0.05;
-const WARM_UP_MAX: Duration = Duration::from_secs(300);
+/// A JVM that has not settled this long after its least warm-up is measured as it is.
+const WARM_UP_EXTRA_MAX: Duration = Duration::from_secs(30);
 
 pub struct Session<'a> {
     pub rig: &'a Rig,
@@ -66,7 +67,7 @@ impl<'a> Session<'a> {
     /// Makes sure that the stage's server is running.
     pub fn enter(&mut self, stage: Stage) -> Result<()> {
         match stage {
-            Stage::Alone | Stage::KeroloxAlone => self.stop_server(),
+            Stage::Alone | Stage::KeroloxAlone | Stage::Untuned => self.stop_server(),
             _ if self.server.is_some() => Ok(()),
             Stage::AsyncFlush => self.start_server(Flush::Async, Jvm::stock()).map(drop),
             Stage::SyncFlush => self.start_server(Flush::Sync, Jvm::stock()).map(drop),
@@ -76,6 +77,13 @@ impl<'a> Session<'a> {
     /// Starts the contender on an empty folder, and returns how long it took until routes were served.
     pub fn start_server(&mut self, flush: Flush, jvm: Jvm) -> Result<Duration> {
         self.stop_server()?;
+        self.restart_server(flush, jvm)
+    }
+
+    /// Ends the server as `kill -9` does and starts it on what it stored. Returns how long the start took.
+    pub fn restart_server(&mut self, flush: Flush, jvm: Jvm) -> Result<Duration> {
+        self.server = None;
+        self.warmed.clear();
         let mut options = Options { flush, ..self.options.clone() };
         if self.contender == Contender::Tuned {
             let for_flush = if flush == Flush::Async { TUNED_FOR_ASYNC_FLUSH } else { &[] };
@@ -200,7 +208,12 @@ impl<'a> Session<'a> {
         let started = Instant::now();
         let (mut best, mut last_change) = (0.0, started);
         while started.elapsed() < least || last_change.elapsed() < self.rig.method.plateau {
-            ensure!(started.elapsed() < WARM_UP_MAX, "the JVM is not warm after {WARM_UP_MAX:?}");
+            if started.elapsed() >= least + WARM_UP_EXTRA_MAX {
+                let seconds = started.elapsed().as_secs();
+                eprintln!("  not settled after {seconds}s, at {best:.0}/s");
+                self.keep(serde_json::json!({ "unsettled_after_seconds": seconds }));
+                return Ok(());
+            }
             let (round, compiled) = (Instant::now(), machine::compile_time(&pids)?);
             let rate = rate(self)?;
             let compiling = machine::compile_time(&pids)?.saturating_sub(compiled);
@@ -232,7 +245,7 @@ impl<'a> Session<'a> {
     }
 
     /// Keeps one attempt's indexing and writeback out of the next.
-    fn settle(&self) -> Result<()> {
+    pub fn settle(&self) -> Result<()> {
         const SAMPLE: Duration = Duration::from_millis(50);
         let (pids, deadline) = (self.pids(), Instant::now() + self.rig.method.settle);
         while Instant::now() < deadline {
