@@ -8,6 +8,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::options::Options;
 
+/// Descriptors that connections may not take: a store that cannot open its next file stops writing.
+const KEPT_DESCRIPTORS: u64 = 512;
+
 #[derive(clap::Args)]
 pub struct Serve {
     /// For tests: pick free ports, and keep the data in a temporary folder that a stop removes
@@ -20,7 +23,7 @@ pub struct Serve {
 /// Serves until SIGTERM or Ctrl-C.
 pub fn run(Serve { ephemeral, mut options }: Serve) -> Result<()> {
     let _removed_on_return = ephemeral.then(|| options.make_ephemeral()).transpose()?;
-    let loaded = options.load()?;
+    let mut loaded = options.load()?;
     tracing_subscriber::fmt()
         .with_max_level(loaded.config.log)
         .with_target(false)
@@ -33,9 +36,11 @@ pub fn run(Serve { ephemeral, mut options }: Serve) -> Result<()> {
         tracing::warn!("{ignored}");
     }
     // Every connection takes a descriptor, and the usual soft limit is 1,024.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::warn!("cannot raise the limit on open files: {error}");
-    }
+    let descriptors =
+        rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
+    let for_connections = descriptors - KEPT_DESCRIPTORS.min(descriptors / 2);
+    let connections_max = &mut loaded.config.network.connections_max;
+    *connections_max = for_connections.min(*connections_max as u64) as usize;
 
     // Until it returns, a signal ends the process at once, which recovery is built to survive.
     let server = Server::start(loaded.config)?;

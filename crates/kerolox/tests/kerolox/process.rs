@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use kerolox_protocol::requests::route::GetClusterInfo;
+use kerolox_protocol::requests::send::SendMessage;
 use kerolox_remoting::Client;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{TempDir, tempdir};
@@ -40,9 +41,12 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(data: &Path, arguments: &[&str]) -> Self {
+        Self::of(serve(data, arguments))
+    }
+
+    fn of(mut command: Command) -> Self {
         let folder = tempdir().unwrap();
         let log = folder.path().join("log");
-        let mut command = serve(data, arguments);
         command.stdout(Stdio::piped()).stderr(File::create(&log).unwrap());
         let mut child = command.spawn().unwrap();
         Self { stdout: BufReader::new(child.stdout.take().unwrap()), child, log, _folder: folder }
@@ -209,4 +213,24 @@ fn ignored_keys_are_listed_once() {
         process.log()
     );
     assert_eq!(process.log().matches("deleteWhen").count(), 1);
+}
+
+#[test]
+fn connections_cannot_take_the_descriptors_that_the_store_needs() {
+    let data = tempdir().unwrap();
+    let server = serve(data.path(), &["--segment-bytes", "1MiB", "--io-threads", "1"]);
+    let mut limited = Command::new("/bin/sh");
+    limited.args(["-c", "ulimit -n 128 && exec \"$@\"", "sh"]).env_clear();
+    limited.arg(server.get_program()).args(server.get_args());
+    let mut process = Process::of(limited);
+    let [_, broker] = process.ready(BOTH);
+    let producer = Client::new().peer(broker).with_timeout(PATIENCE);
+    let message = SendMessage::new("p".into(), "large".into(), vec![7; 1 << 20].into());
+    producer.call_blocking(&message).unwrap();
+
+    let _crowd: Vec<_> = (0..150).map(|_| TcpStream::connect(broker).unwrap()).collect();
+    becomes(|| process.log().contains("the limit of 64 connections is reached"), true);
+    for offset in 1..5 {
+        assert_eq!(producer.call_blocking(&message).unwrap().queue_offset, offset);
+    }
 }
