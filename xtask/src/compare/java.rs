@@ -58,7 +58,7 @@ impl Program {
             (&mut self.output).lines().map_while(Result::ok).find(|line| line.starts_with('{'))
         });
         let answer = answer
-            .with_context(|| format!("the Java program ended\n{}", self.process.log_tail()))?;
+            .with_context(|| format!("the load program ended\n{}", self.process.log_tail()))?;
         Ok(serde_json::from_str(&answer)?)
     }
 }
