@@ -107,7 +107,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
         if suite.name == migrate::SUITE {
             // It is about both kinds of server at once, so `--against apache` leaves it out.
-            let Some(kerolox) = kerolox.as_ref().filter(|_| migrate::is_wanted(&args.filter)) else {
+            let Some(kerolox) = kerolox.as_ref().filter(|_| migrate::is_wanted(&args.filter))
+            else {
                 continue;
             };
             other_servers.extend(migrate::start(&home, kerolox, &mut command)?);
