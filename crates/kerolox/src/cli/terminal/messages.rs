@@ -10,7 +10,7 @@ use tokio::net::unix::pipe;
 use super::Escaped;
 use crate::cli::json_lines;
 
-const BUFFER_BYTES: usize = 64 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
 
 /// Buffers lines until it is flushed.
 pub struct Printer {
