@@ -60,8 +60,9 @@ impl Store {
 
     /// Appends the matching records of `queue` from the offset `from` on to `out`, end to end.
     ///
-    /// A read that meets an error after it has found a message returns what it has, and the next read reports
-    /// the error. After an error `out` is as it was.
+    /// A read that meets damage after it has found a message returns what it has, and the next read reports
+    /// the error. One that would block returns nothing, so that a result never depends on what is in memory.
+    /// After an error `out` is as it was.
     pub fn read(
         &self,
         queue: QueueNumber,
@@ -87,6 +88,7 @@ impl Store {
         if !(bounds.min..bounds.max).contains(&from) {
             return Ok(Pulled { count: 0, next: from.clamp(bounds.min, bounds.max), bounds });
         }
+        let start = out.len();
         let mut pull = Pull {
             reader: &reader,
             queue,
@@ -96,11 +98,14 @@ impl Store {
             count: 0,
             tested_bytes: 0,
             count_max: limits.messages.max(1),
-            out_max: out.len().saturating_add(limits.bytes),
+            out_max: start.saturating_add(limits.bytes),
             out,
         };
         match pull.run() {
-            Err(error) if pull.count == 0 => Err(error),
+            Err(error) if pull.count == 0 || matches!(error, ReadError::WouldBlock) => {
+                pull.out.truncate(start);
+                Err(error)
+            }
             _ => Ok(Pulled { count: pull.count, next: QueueOffset(pull.next), bounds }),
         }
     }

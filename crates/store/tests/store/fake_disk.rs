@@ -86,8 +86,8 @@ pub struct Faults {
     pub stalled: bool,
     /// Reads fail.
     pub fail_reads: bool,
-    /// Nothing is in the page cache.
-    pub cold: bool,
+    /// Nothing from this position on is in the page cache.
+    pub cold_from: Option<u64>,
     /// Syncs of files do nothing.
     pub ignore_syncs: bool,
     /// Syncs of the directory do nothing.
@@ -300,7 +300,9 @@ impl File for FakeFile {
 
     fn read(&self, buffer: &mut [u8], position: u64, blocking: Blocking) -> io::Result<()> {
         let mut platters = self.disk.0.0.lock();
-        if platters.faults.cold && blocking == Blocking::No {
+        if platters.faults.cold_from.is_some_and(|from| position >= from)
+            && blocking == Blocking::No
+        {
             return Err(ErrorKind::WouldBlock.into());
         }
         if platters.faults.fail_reads {

@@ -118,7 +118,7 @@ fn a_pull_outside_a_queue_names_the_nearer_bound() {
 fn a_read_that_may_not_block_gets_the_tail_but_not_cold_data() {
     let rig = Rig::new(Flush::Sync, 256 << 10, 1);
     let sent: Vec<_> = (0..10).map(|_| rig.send(0, &"x".repeat(5_000))).collect();
-    rig.disk.set(|faults| faults.cold = true);
+    rig.disk.set(|faults| faults.cold_from = Some(0));
     let read = |from, blocking| {
         let mut out = Vec::new();
         let result =
@@ -135,6 +135,13 @@ fn a_read_that_may_not_block_gets_the_tail_but_not_cold_data() {
         Err(ReadError::WouldBlock)
     ));
     assert_eq!(read(0, Blocking::Yes).1, sent);
+
+    rig.disk.set(|faults| faults.cold_from = Some(20_000));
+    assert!(rig.message(PhysicalOffset(1), Blocking::No, &mut vec![]).is_ok());
+    assert!(
+        matches!(read(0, Blocking::No), (Err(ReadError::WouldBlock), found) if found.is_empty()),
+        "a read does not end early where memory does"
+    );
 }
 
 #[test]
