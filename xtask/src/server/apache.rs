@@ -121,7 +121,10 @@ impl Apache {
                 OPENED_PACKAGES
                     .map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")),
             )
-            .arg(format!("-Duser.home={}", folder.display()))
+            .args(
+                ["user.home", "java.io.tmpdir"]
+                    .map(|name| format!("-D{name}={}", folder.display())),
+            )
             .arg(format!("org.apache.rocketmq.{role}.{main_class}"))
             .arg("-c")
             .arg(config)
