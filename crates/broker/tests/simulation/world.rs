@@ -280,7 +280,7 @@ impl World {
                 _ => Kind::Plain,
             };
             // A large batch is written in another way.
-            let length = if self.rng.u16(..300) == 0 { 263_000 } else { self.rng.usize(..700) };
+            let length = if self.rng.u16(..300) == 0 { 66_000 } else { self.rng.usize(..700) };
             let queue = self.rng.usize(..QUEUES);
             let (id, body) = self.checker.compose(kind, queue, length);
             properties::push(&mut text, properties::UNIQUE_KEY, &id.to_string());

@@ -22,7 +22,7 @@ const SEGMENT_BYTES_MAX: u64 = 1 << 30;
 const SEGMENT_MESSAGES_MAX: u32 = 256 << 10;
 const SEGMENT_KEYS_MAX: u32 = 1 << 20;
 /// In async mode a smaller batch goes to the page cache. A larger one costs less CPU written past it.
-const CACHED_BYTES_MAX: usize = 256 << 10;
+const CACHED_BYTES_MAX: usize = 64 << 10;
 /// A synced write to new blocks also commits the file system's journal. So a batch smaller than this
 /// writes zeros after itself, and its successors only overwrite.
 const ZEROING_BYTES_MAX: usize = 128 << 10;

@@ -129,7 +129,7 @@ fn a_copy_of_a_running_store_holds_all_that_was_acknowledged() {
             Store::open(dir.path(), Options { flush, ..Options::default() }, Journal::default())
                 .unwrap();
         commit(&store, |sequencer| sequencer.add_queues(1));
-        let sent = [10, 300_000, 10, 10]
+        let sent = [10, 100_000, 10, 10]
             .map(|size| commit(&store, |it| append(it, 0, &"x".repeat(size), "")));
         fs::copy(dir.path().join("0000000001.log"), copy.path().join("0000000001.log")).unwrap();
         assert_eq!(read_all(&open(copy.path()).unwrap(), 0), sent);

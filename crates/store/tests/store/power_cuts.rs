@@ -59,7 +59,7 @@ impl History {
         let queues = sequencer.add_queues(added).0 + added;
         let mut message = |n| {
             let (queue, length) =
-                (rng.u32(..queues), if rng.u8(..60) == 0 { 270_000 } else { rng.usize(..900) });
+                (rng.u32(..queues), if rng.u8(..60) == 0 { 70_000 } else { rng.usize(..900) });
             (queue, append(&mut sequencer, queue, &format!("{n} {}", "x".repeat(length)), ""))
         };
         let messages = (0..self.writes.len() % 4).map(&mut message).collect();
