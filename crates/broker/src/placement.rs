@@ -43,7 +43,7 @@ pub(crate) enum Placement {
 
 /// A message that is ready for the sequencer.
 pub(crate) struct Placed<'a> {
-    prepared: Prepared<'a>,
+    pub(crate) prepared: Prepared<'a>,
     placement: Placement,
 }
 

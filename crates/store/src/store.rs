@@ -1,11 +1,14 @@
 //! The handle, and the life of a store from open to close. Reads are in `read`, writes in `write`.
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use thread_local::ThreadLocal;
 
 use crate::disk::{Directory, Disk};
+use crate::read::Windows;
 use crate::recovery::{Role, recover};
 use crate::segment::Segments;
 use crate::write::{Log, Purpose, Threads};
@@ -73,6 +76,7 @@ pub struct Store(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub(crate) segments: Arc<Segments>,
     pub(crate) log: Arc<Log>,
+    pub(crate) windows: ThreadLocal<RefCell<Windows>>,
     threads: Mutex<Option<Threads>>,
 }
 
@@ -104,7 +108,8 @@ impl Store {
         let segments = Arc::new(Segments::new(disk));
         let recovered = recover(&segments, state, role)?;
         let (log, threads) = Log::start(segments.clone(), recovered, role, options)?;
-        Ok(Self(Arc::new(Inner { segments, log, threads: Mutex::new(Some(threads)) })))
+        let (windows, threads) = (ThreadLocal::new(), Mutex::new(Some(threads)));
+        Ok(Self(Arc::new(Inner { segments, log, windows, threads })))
     }
 
     /// Takes the sequencer, a lock that every writer shares and that never waits for the disk.

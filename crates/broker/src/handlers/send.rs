@@ -251,7 +251,9 @@ fn store_one<const TRIAL: bool, T>(
     }
     core.room_for(placement)?;
     let labels = marks.unique_key().map(|_| marks.labels);
-    append(core, &record, &[placement.prepare_with(record, text, labels)?])
+    let mut placed = placement.prepare_with(record, text, labels)?;
+    placed.prepared.share_body(&request.body);
+    append(core, &record, std::slice::from_ref(&placed))
 }
 
 fn half_placement(core: &Core, producer_group: &str, text: &mut String) -> Placement {

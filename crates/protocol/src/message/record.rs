@@ -178,6 +178,15 @@ impl<'a> Record<'a> {
     /// # Panics
     /// If the properties are longer than a record can say.
     pub fn encode(&self, body_crc: BodyCrc, out: &mut Vec<u8>) {
+        self.encode_around(self.body, body_crc, out);
+    }
+
+    /// Like [`encode`](Self::encode), but leaves out the body, which belongs at [`body_start`](Self::body_start).
+    pub fn encode_without_body(&self, body_crc: BodyCrc, out: &mut Vec<u8>) {
+        self.encode_around(&[], body_crc, out);
+    }
+
+    fn encode_around(&self, body: &[u8], body_crc: BodyCrc, out: &mut Vec<u8>) {
         assert!(
             self.properties.len() <= super::PROPERTIES_BYTES_MAX,
             "properties too long for a record"
@@ -185,7 +194,7 @@ impl<'a> Record<'a> {
         let size = self.encoded_len();
         let host_bits = if is_v6(self.born_host) { sys_flag::BORN_HOST_V6 } else { 0 }
             | if is_v6(self.store_host) { sys_flag::STORE_HOST_V6 } else { 0 };
-        out.reserve(size);
+        out.reserve(size - self.body.len() + body.len());
         out.put_u32(size as u32);
         out.put_u32(if self.needs_v2() { MAGIC_V2 } else { MAGIC_V1 });
         out.put_u32(body_crc.masked());
@@ -201,7 +210,7 @@ impl<'a> Record<'a> {
         out.put_i32(self.reconsume_count);
         out.put_u64(self.prepared_offset.0);
         out.put_u32(self.body.len() as u32);
-        out.put_slice(self.body);
+        out.put_slice(body);
         if self.needs_v2() {
             out.put_u16(self.topic.len() as u16);
         } else {
@@ -302,6 +311,7 @@ pub(super) fn put_host(host: SocketAddr, out: &mut impl BufMut) {
     out.put_u32(host.port().into());
 }
 
+#[inline]
 pub(super) fn take_host(bytes: &mut &[u8], v6: bool) -> Result<SocketAddr, RecordError> {
     let ip = if v6 {
         IpAddr::V6(bytes.try_get_u128()?.into())
@@ -311,15 +321,22 @@ pub(super) fn take_host(bytes: &mut &[u8], v6: bool) -> Result<SocketAddr, Recor
     Ok(SocketAddr::new(ip, bytes.try_get_u32()? as u16))
 }
 
+#[inline]
 pub(super) fn take_prefixed<'a>(
     bytes: &mut &'a [u8],
     length_bytes: usize,
 ) -> Result<&'a [u8], RecordError> {
-    let needed = bytes.try_get_uint(length_bytes)? as usize;
+    // A read of a variable width goes through memory, and stalls.
+    let needed = match length_bytes {
+        1 => bytes.try_get_u8()?.into(),
+        2 => bytes.try_get_u16()?.into(),
+        _ => bytes.try_get_u32()? as usize,
+    };
     let left = bytes.len();
     bytes.split_off(..needed).ok_or(RecordError::CutShort { needed, left })
 }
 
+#[inline]
 pub(super) fn take_text<'a>(
     bytes: &mut &'a [u8],
     length_bytes: usize,

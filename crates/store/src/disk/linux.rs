@@ -7,14 +7,15 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{LazyLock, OnceLock};
 
+use memmap2::MmapMut;
 use rustix::fs::{Advice, FallocateFlags, Mode, OFlags};
 use rustix::io::{Errno, ReadWriteFlags};
 use smallvec::SmallVec;
 
-use crate::disk::BLOCK_BYTES;
+use crate::disk::Buffer;
 
-const ZERO_BYTES: usize = 128 << 10;
-static ZEROS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; ZERO_BYTES + BLOCK_BYTES]);
+const ZERO_BYTES: usize = 1 << 20;
+static ZEROS: LazyLock<Buffer> = LazyLock::new(|| Buffer::zeros(ZERO_BYTES));
 
 /// A second descriptor with `O_DIRECT`, opened by the first write.
 #[derive(Default)]
@@ -35,11 +36,10 @@ impl Direct {
         let Some(file) = self.0.get_or_init(|| open().ok().map(File::from)) else {
             return Ok(false);
         };
-        let mut parts = SmallVec::<[IoSlice; 16]>::new();
+        let mut parts = SmallVec::<[IoSlice; 2]>::new();
         parts.push(IoSlice::new(blocks));
         for done in (0..zeros).step_by(ZERO_BYTES) {
-            let aligned = &ZEROS[ZEROS.as_ptr().align_offset(BLOCK_BYTES)..];
-            parts.push(IoSlice::new(&aligned[..ZERO_BYTES.min(zeros - done)]));
+            parts.push(IoSlice::new(&ZEROS[..ZERO_BYTES.min(zeros - done)]));
         }
         let flags = if sync { ReadWriteFlags::DSYNC } else { ReadWriteFlags::empty() };
         match rustix::io::retry_on_intr(|| rustix::io::pwritev2(file, &parts, at, flags)) {
@@ -89,6 +89,10 @@ pub(in crate::disk) fn evict(file: &File, range: Range<u64>) {
 
 pub(super) fn forget_cached(file: &File) {
     let _only_advice = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
+}
+
+pub(in crate::disk) fn use_huge_pages(map: &MmapMut) {
+    let _only_advice = map.advise(memmap2::Advice::HugePage);
 }
 
 fn advise(file: &File, range: Range<u64>, advice: Advice) {

@@ -1,6 +1,7 @@
 //! All that the store asks of a file system, so that tests can lose, tear and fail writes.
 
 mod ahead;
+mod buffer;
 mod real;
 mod trail;
 
@@ -9,6 +10,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use buffer::Buffer;
 pub use real::Directory;
 pub(crate) use trail::Trail;
 

@@ -35,3 +35,5 @@ pub(in crate::disk) fn prefetch(_: &File, _: Range<u64>) {}
 pub(in crate::disk) fn evict(_: &File, _: Range<u64>) {}
 
 pub(super) fn forget_cached(_: &File) {}
+
+pub(in crate::disk) fn use_huge_pages(_: &memmap2::MmapMut) {}

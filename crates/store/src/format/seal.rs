@@ -1,7 +1,5 @@
 //! The checksum of a record. It can also vouch for all but the body, which is all that a filter needs.
 
-use std::ops::Range;
-
 use kerolox_protocol::message::{BodyCrc, Outline};
 
 use super::{crc_after, fixed};
@@ -19,10 +17,10 @@ fixed! {
 impl Seal {
     pub(crate) const RECORD_BYTES_MAX: usize = (1 << 24) - 1;
 
-    /// Seals `record` without hashing its `body` again.
-    pub(crate) fn new(record: &[u8], body: Range<usize>, BodyCrc(body_crc): BodyCrc) -> Self {
-        let shape = (body.start << 24 | record.len()) as u32;
-        Self { shape, crc: crc_around(record, body, body_crc) }
+    /// Seals a record from its head, its body and the rest, without hashing the body again.
+    pub(crate) fn new([head, body, rest]: [&[u8]; 3], BodyCrc(body_crc): BodyCrc) -> Self {
+        let shape = (head.len() << 24 | (head.len() + body.len() + rest.len())) as u32;
+        Self { shape, crc: crc_around(head, rest, body_crc) }
     }
 
     pub(crate) fn length(self) -> usize {
@@ -53,7 +51,8 @@ pub(crate) struct OutlineCheck {
 impl OutlineCheck {
     #[inline]
     pub(crate) fn passes(&mut self, seal: Seal, record: &[u8], outline: &Outline) -> bool {
-        let crc_from = |body_crc| crc_around(record, outline.body.clone(), body_crc);
+        let (head, rest) = (&record[..outline.body.start], &record[outline.body.end..]);
+        let crc_from = |body_crc| crc_around(head, rest, body_crc);
         let (crc, bytes_around) =
             (crc_from(outline.masked_body_crc), record.len() - outline.body.len());
         if bytes_around != self.bytes_around && crc != seal.crc {
@@ -65,8 +64,8 @@ impl OutlineCheck {
 }
 
 #[inline]
-fn crc_around(record: &[u8], body: Range<usize>, body_crc: u32) -> u32 {
-    crc_after(crc_after(body_crc, &record[body.end..]), &record[..body.start])
+fn crc_around(head: &[u8], rest: &[u8], body_crc: u32) -> u32 {
+    crc_after(crc_after(body_crc, rest), head)
 }
 
 #[cfg(test)]
@@ -94,7 +93,7 @@ mod tests {
             let (mut bytes, body_crc) = (Vec::new(), BodyCrc::of(body));
             record.encode(body_crc, &mut bytes);
             let body = record.body_start()..record.body_start() + body.len();
-            let seal = Seal::new(&bytes, body.clone(), body_crc);
+            let seal = Seal::new([&bytes[..body.start], record.body, &bytes[body.end..]], body_crc);
             assert_eq!(Outline::of(&bytes).unwrap().properties, record.properties.as_bytes());
             let mut outline_matches =
                 |bytes: &[u8]| Outline::of(bytes).is_some_and(|it| check.passes(seal, bytes, &it));

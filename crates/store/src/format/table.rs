@@ -4,6 +4,8 @@ use std::io;
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::Fixed;
 use super::pages::{self, PAGE_BYTES, PAYLOAD_BYTES, Pages};
 
@@ -47,12 +49,12 @@ impl<T: Fixed> Table<T> {
         }
     }
 
-    /// Visits the items in `range`. A bad page is `InvalidData`.
+    /// Appends the items in `range`. A bad page is `InvalidData`.
     pub(crate) fn read(
         &self,
         pages: &Pages,
         range: Range<usize>,
-        mut visit: impl FnMut(T),
+        out: &mut impl Extend<T>,
     ) -> io::Result<()> {
         if range.start > range.end || range.end > self.length {
             return Err(pages::past_the_end());
@@ -61,15 +63,15 @@ impl<T: Fixed> Table<T> {
         let mut first = start * Self::PER_PAGE;
         pages.read(self.first_page + start..self.first_page + end, |bytes| {
             let wanted = range.start.saturating_sub(first)..Self::PER_PAGE.min(range.end - first);
-            T::get_all(&bytes[wanted.start * T::BYTES..wanted.end * T::BYTES]).for_each(&mut visit);
+            out.extend(T::get_all(&bytes[wanted.start * T::BYTES..wanted.end * T::BYTES]));
             first += Self::PER_PAGE;
         })
     }
 
     pub(crate) fn get(&self, pages: &Pages, at: usize) -> io::Result<T> {
-        let mut found = None;
-        self.read(pages, at..at + 1, |item| found = Some(item))?;
-        Ok(found.expect("the range holds one item"))
+        let mut found = SmallVec::<[T; 1]>::new();
+        self.read(pages, at..at + 1, &mut found)?;
+        Ok(found.pop().expect("the range holds one item"))
     }
 
     fn pages(range: &Range<usize>) -> Range<usize> {

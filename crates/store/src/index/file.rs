@@ -77,9 +77,9 @@ impl<'a> FileIndex<'a> {
 
     /// Every queue's next offset at the start of the segment.
     pub(crate) fn starts(&self) -> io::Result<Vec<u64>> {
-        let (spans, mut starts) = (self.layout.spans, Vec::new());
-        spans.read(&self.pages, 0..spans.len(), |span| starts.push(span.first))?;
-        Ok(starts)
+        let mut spans = Vec::new();
+        self.layout.spans.read(&self.pages, 0..self.layout.spans.len(), &mut spans)?;
+        Ok(spans.iter().map(|span| span.first).collect())
     }
 
     /// The first key in `range` whose hash is `hash` or more.
@@ -115,12 +115,12 @@ impl Index for FileIndex<'_> {
             self.pages.file.prefetch(self.layout.entries.positions(slots.start..end));
         }
         out.reserve(slots.len().min(PREFETCHED_ENTRIES));
-        self.layout.entries.read(&self.pages, slots, |entry| out.push(entry))
+        self.layout.entries.read(&self.pages, slots, out)
     }
 
     fn places(&self, ordinals: Range<u32>, out: &mut Vec<Place>) -> io::Result<()> {
         let slots = ordinals.start as usize..ordinals.end as usize;
-        self.layout.places.read(&self.pages, slots, |place| out.push(place))
+        self.layout.places.read(&self.pages, slots, out)
     }
 
     fn keyed(&self, hash: u32) -> io::Result<Vec<u32>> {
@@ -128,8 +128,8 @@ impl Index for FileIndex<'_> {
         let all = 0..self.layout.keys.len() as u64;
         let start = self.first_key(all.clone(), hash.into())? as usize;
         let end = self.first_key(all, u64::from(hash) + 1)? as usize;
-        let mut ordinals = Vec::new();
-        self.layout.keys.read(&self.pages, start..end, |key| ordinals.push(key.ordinal))?;
-        Ok(ordinals)
+        let mut keys = Vec::new();
+        self.layout.keys.read(&self.pages, start..end, &mut keys)?;
+        Ok(keys.iter().map(|key| key.ordinal).collect())
     }
 }

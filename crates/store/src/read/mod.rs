@@ -4,6 +4,8 @@ mod lookup;
 mod pull;
 mod reader;
 mod records;
+mod windows;
 
 pub use lookup::{KeyQuery, Stats};
 pub use pull::{Bounds, Filter, Limits, Pulled};
+pub(crate) use windows::Windows;

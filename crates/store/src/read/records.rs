@@ -7,6 +7,7 @@ use std::sync::Arc;
 use kerolox_protocol::message::{Outline, Record};
 
 use super::reader::Reader;
+use super::windows::Backing;
 use crate::ReadError;
 use crate::disk::{Blocking, File};
 use crate::format::FileKind;
@@ -22,6 +23,8 @@ const PREFETCH_BYTES: u64 = 512 << 10;
 const LONG_RECORD_BYTES: usize = 16 << 10;
 /// Enough for any head, and for the topic and properties of most messages.
 const END_BYTES: (usize, usize) = (128, 2 << 10);
+/// A long run is read in steps, so that the room for each is still in the CPU's cache.
+const STEP_BYTES: usize = 256 << 10;
 const UNDECODABLE: &str = "a record cannot be decoded";
 
 impl Reader<'_> {
@@ -40,8 +43,7 @@ impl Reader<'_> {
                 continue;
             }
             let mut checked = out.len();
-            out.resize(checked + bytes_of(run), 0);
-            let result = source.read(&run[0], 0, &mut out[checked..]).and_then(|()| {
+            let result = source.append(run, out).and_then(|()| {
                 run.iter().try_for_each(|entry| {
                     source.check(entry, &out[checked..][..entry.seal.length()])?;
                     checked += entry.seal.length();
@@ -154,13 +156,35 @@ impl<'a> Source<'a> {
         }))
     }
 
+    /// Appends the bytes of `run` from the file.
+    fn append(&mut self, run: &[Entry], out: &mut Vec<u8>) -> Result<(), ReadError> {
+        let (Reader { store, blocking, .. }, segment) = (self.reader, self.segment);
+        let (start, length) = (u64::from(run[0].position), bytes_of(run));
+        // The threads that may wait are many, and it is the disk that they wait for.
+        if *blocking == Blocking::No {
+            let applied = Applied { segment, file: self.file()? };
+            let mut windows = store.windows.get_or_default().borrow_mut();
+            if windows.copy(&applied, start..start + length as u64, out) {
+                return Ok(());
+            }
+        }
+        for skip in (0..length).step_by(STEP_BYTES) {
+            let end = out.len();
+            out.resize(end + STEP_BYTES.min(length - skip), 0);
+            self.read(&run[0], skip, &mut out[end..])?;
+        }
+        Ok(())
+    }
+
+    fn file(&mut self) -> Result<&dyn File, ReadError> {
+        let file = self.file.take().map_or_else(|| self.open(), Ok)?;
+        Ok(&**self.file.insert(file))
+    }
+
     /// Fills `buffer` from `skip` bytes into the record of `entry`.
     fn read(&mut self, entry: &Entry, skip: usize, buffer: &mut [u8]) -> Result<(), ReadError> {
-        let file = match &self.file {
-            Some(file) => file,
-            None => self.file.insert(self.open()?),
-        };
-        file.read(buffer, u64::from(entry.position) + skip as u64, self.reader.blocking).map_err(
+        let blocking = self.reader.blocking;
+        self.file()?.read(buffer, u64::from(entry.position) + skip as u64, blocking).map_err(
             |error| match error.kind() {
                 ErrorKind::UnexpectedEof => {
                     self.reader.damage(self.segment, entry, "the file ends too early")
@@ -191,6 +215,23 @@ impl<'a> Source<'a> {
             return Ok(());
         }
         Err(self.reader.damage(self.segment, entry, "a record fails its checksum"))
+    }
+}
+
+/// The part of a segment's file that is applied, and so never changes.
+struct Applied<'a> {
+    segment: &'a Segment,
+    file: &'a dyn File,
+}
+
+impl Backing for Applied<'_> {
+    fn segment(&self) -> u64 {
+        self.segment.header.number
+    }
+
+    fn fill(&self, buffer: &mut [u8], position: u64) -> bool {
+        position + buffer.len() as u64 <= self.segment.extent().bytes
+            && self.file.read(buffer, position, Blocking::No).is_ok()
     }
 }
 

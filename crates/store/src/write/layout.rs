@@ -16,9 +16,10 @@ impl Layout {
     /// Seals the records, groups them by queue so that a pull reads few runs, and fills the directory.
     pub(super) fn describe(&mut self, draft: &mut Draft) -> BatchHeader {
         self.order.clear();
+        let mut record_bytes = 0;
         for message in &mut draft.messages {
-            let record = &draft.records[message.record.clone()];
-            message.row.seal = Seal::new(record, message.body.clone(), message.body_crc);
+            message.row.seal = Seal::new(message.parts(&draft.records), message.body_crc);
+            record_bytes += message.row.seal.length() as u32;
             self.order.push(u64::from(message.row.queue) << 32 | u64::from(message.row.ordinal));
         }
         self.order.sort_unstable();
@@ -35,19 +36,22 @@ impl Layout {
             messages: draft.messages.len() as u32,
             keys: draft.keys.len() as u32,
             event_bytes: draft.events.len() as u32,
-            record_bytes: draft.record_bytes() as u32,
+            record_bytes,
             directory_crc: crc32fast::hash(&self.directory),
             ..BatchHeader::data()
         }
     }
 
-    /// Appends all that follows the header of the `draft` that was last described.
-    pub(super) fn put(&self, draft: &Draft, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.directory);
+    /// Hands `put` all that follows the header of the `draft` that was last described.
+    pub(super) fn put(&self, draft: &Draft, mut put: impl FnMut(&[u8])) {
+        put(&self.directory);
         for &at in &self.order {
-            out.extend_from_slice(
-                &draft.records[draft.messages[at as u32 as usize].record.clone()],
-            );
+            let message = &draft.messages[at as u32 as usize];
+            if message.shared_body.is_some() {
+                message.parts(&draft.records).into_iter().for_each(&mut put);
+            } else {
+                put(&draft.records[message.record.clone()]);
+            }
         }
     }
 }

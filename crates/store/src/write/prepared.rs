@@ -1,10 +1,14 @@
 //! The work on a message that needs no lock.
 
+use kerolox_protocol::Bytes;
 use kerolox_protocol::message::{BodyCrc, PROPERTIES_BYTES_MAX, Record, properties};
 use smallvec::SmallVec;
 
 use crate::format::seal::Seal;
 use crate::index::{KeyKind, TagHash, TopicHash};
+
+/// A shorter body may lie in a buffer that it shares with others, which holding it would keep from being reused.
+const SHARED_BODY_BYTES_MIN: usize = 64 << 10;
 
 /// The properties that a message is indexed by. One that it lacks is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +38,7 @@ impl<'a> Labels<'a> {
 pub struct Prepared<'a> {
     pub(super) record: Record<'a>,
     pub(super) body_crc: BodyCrc,
+    pub(super) shared_body: Option<&'a Bytes>,
     pub(super) tag: TagHash,
     pub(super) keys: SmallVec<[u32; 16]>,
 }
@@ -77,8 +82,18 @@ impl<'a> Prepared<'a> {
         Self {
             record,
             body_crc: BodyCrc::of(record.body),
+            shared_body: None,
             tag: TagHash::of(""),
             keys: SmallVec::new(),
+        }
+    }
+
+    /// Lets the store hold on to `bytes` until the batch is written, if they are the record's body and long. That
+    /// saves a copy, which every other writer would wait for.
+    #[inline]
+    pub fn share_body(&mut self, bytes: &'a Bytes) {
+        if bytes.len() >= SHARED_BODY_BYTES_MIN && std::ptr::eq(&**bytes, self.record.body) {
+            self.shared_body = Some(bytes);
         }
     }
 

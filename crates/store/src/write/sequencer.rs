@@ -14,8 +14,8 @@ use crate::format::Fixed;
 use crate::format::batch::{BatchHeader, Key, Row, put_event};
 use crate::{Clock, QueueNumber, Ticket, WriteError};
 
-/// A batch this large takes no further guard's writes.
-const BATCH_BYTES: usize = 1 << 20;
+/// A batch this large takes no further guard's writes. Two fit a chunk of the tail.
+const BATCH_BYTES: usize = 1792 << 10;
 /// With the largest segment, this keeps positions within 32 bits.
 const BATCH_BYTES_MAX: usize = 1 << 30;
 
@@ -204,9 +204,14 @@ impl<'a> Sequencer<'a> {
         pending.next_message += 1;
 
         let draft = &mut pending.open;
-        draft.expect(record.encoded_len(), message.keys.len());
         let (start, ordinal) = (draft.records.len(), draft.messages.len() as u32);
-        record.encode(message.body_crc, &mut draft.records);
+        let copied_bytes = if message.shared_body.is_some() {
+            record.encode_without_body(message.body_crc, &mut draft.records);
+            0
+        } else {
+            record.encode(message.body_crc, &mut draft.records);
+            record.body.len()
+        };
         draft.keys.extend(message.keys.iter().map(|&hash| Key { hash, ordinal }));
         let (queue, time_ms, tag) = (queue.0, store_time_ms, message.tag.0);
         draft.messages.push(DraftMessage {
@@ -219,7 +224,8 @@ impl<'a> Sequencer<'a> {
                 ..Row::default()
             },
             record: start..draft.records.len(),
-            body: record.body_start()..record.body_start() + record.body.len(),
+            body: record.body_start()..record.body_start() + copied_bytes,
+            shared_body: message.shared_body.cloned(),
             body_crc: message.body_crc,
         });
         Stamp { queue_offset, physical_offset, store_time_ms }

@@ -2,23 +2,24 @@
 
 use std::collections::VecDeque;
 
-use crate::disk::BLOCK_BYTES;
+use parking_lot::{MappedRwLockWriteGuard, RwLock, RwLockWriteGuard};
 
-const CHUNK_BYTES: usize = 2 << 20;
+use crate::disk::Buffer;
+
+const CHUNK_BYTES: usize = 4 << 20;
+/// A batch this long gets huge pages if it goes past the page cache, unless it is the first after a pause.
+const HUGE_BATCH_BYTES: usize = 32 << 10;
 
 /// An image of part of a segment, starting on a block both in the file and in memory.
 struct Chunk {
     segment: u64,
     position: u64,
-    /// Never grown past its capacity, which would move it.
-    buffer: Vec<u8>,
-    /// The bytes before the first aligned address.
-    skew: usize,
+    buffer: Buffer,
 }
 
 impl Chunk {
     fn index_of(&self, position: u64) -> usize {
-        self.skew + (position - self.position) as usize
+        (position - self.position) as usize
     }
 }
 
@@ -43,55 +44,57 @@ impl Tail {
         chunk.buffer.get(chunk.index_of(position)..)?.get(..length)
     }
 
-    /// Whether the newest chunk can take `length` bytes at `position`, and padding to a whole block.
+    /// Whether the newest chunk can take `length` bytes at `position`.
     pub(super) fn has_room(&self, segment: u64, position: u64, length: usize) -> bool {
-        let end = (position + length as u64).next_multiple_of(BLOCK_BYTES as u64);
         self.chunks.back().is_some_and(|chunk| {
-            chunk.segment == segment && chunk.index_of(end) <= chunk.buffer.capacity()
+            chunk.segment == segment && chunk.index_of(position) + length <= chunk.buffer.capacity()
         })
     }
 
     /// The buffer to append `length` bytes to, so that they lie at `position`. Without room, that must be on a block.
-    pub(super) fn buffer_at(&mut self, segment: u64, position: u64, length: usize) -> &mut Vec<u8> {
-        if !self.has_room(segment, position, length) {
-            let buffer =
-                self.free_buffer(length.max(CHUNK_BYTES.min(self.bytes_max)) + 2 * BLOCK_BYTES);
-            self.push(segment, position, buffer);
+    pub(super) fn buffer_at(
+        tail: &RwLock<Self>,
+        segment: u64,
+        position: u64,
+        length: usize,
+        cached: bool,
+    ) -> MappedRwLockWriteGuard<'_, Buffer> {
+        let mut tail = tail.write();
+        if !tail.has_room(segment, position, length) {
+            let capacity = length.max(CHUNK_BYTES.min(tail.bytes_max));
+            let is_flood = length >= HUGE_BATCH_BYTES && !tail.chunks.is_empty();
+            let is_huge = is_flood && !cached && capacity >= CHUNK_BYTES;
+            // The kernel may have to move memory to find huge pages, and readers must not wait for that.
+            let allocate = || if is_huge { Buffer::huge(capacity) } else { Buffer::new(capacity) };
+            let buffer = tail
+                .make_room(capacity, is_huge)
+                .unwrap_or_else(|| RwLockWriteGuard::unlocked(&mut tail, allocate));
+            tail.chunks.push_back(Chunk { segment, position, buffer });
         }
-        let chunk = self.chunks.back_mut().expect("there is a chunk with room");
-        chunk.buffer.resize(chunk.index_of(position), 0);
-        &mut chunk.buffer
-    }
-
-    /// Takes a `buffer` whose first aligned byte lies at `position`, which is on a block, and returns an empty one.
-    pub(super) fn trade(&mut self, segment: u64, position: u64, buffer: Vec<u8>) -> Vec<u8> {
-        let free = self.free_buffer(0);
-        self.push(segment, position, buffer);
-        free
-    }
-
-    fn push(&mut self, segment: u64, position: u64, buffer: Vec<u8>) {
-        let skew = buffer.as_ptr().align_offset(BLOCK_BYTES);
-        self.chunks.push_back(Chunk { segment, position, buffer, skew });
+        RwLockWriteGuard::map(tail, |tail| {
+            let chunk = tail.chunks.back_mut().expect("there is a chunk with room");
+            chunk.buffer.resize(chunk.index_of(position));
+            &mut chunk.buffer
+        })
     }
 
     pub(super) fn release(&mut self) {
         self.chunks.clear();
     }
 
-    /// Drops the oldest chunks while the tail is full, and returns an empty buffer: one of theirs, if it is large enough.
-    fn free_buffer(&mut self, capacity: usize) -> Vec<u8> {
+    /// Drops the oldest chunks while the tail is full, and returns one of their buffers, emptied, if it will do.
+    fn make_room(&mut self, capacity: usize, is_huge: bool) -> Option<Buffer> {
         let (mut held, mut free) = (self.held_bytes(), None);
         while held >= self.bytes_max
             && let Some(Chunk { mut buffer, .. }) = self.chunks.pop_front()
         {
             held -= buffer.capacity();
-            if buffer.capacity() >= capacity {
+            if buffer.capacity() >= capacity && (buffer.is_huge() || !is_huge) {
                 buffer.clear();
                 free = Some(buffer);
             }
         }
-        free.unwrap_or_else(|| Vec::with_capacity(capacity))
+        free
     }
 
     fn held_bytes(&self) -> usize {
@@ -103,15 +106,31 @@ impl Tail {
 mod tests {
     use super::*;
 
+    const BYTES_MAX: usize = 16 << 20;
+
+    /// Adds a batch of each length, and says for each whether it got huge pages.
+    fn fill(lengths: &[usize], cached: bool) -> Vec<bool> {
+        let (tail, mut position) = (RwLock::new(Tail::new(BYTES_MAX)), 0);
+        let add = |(&length, number): (&usize, u8)| {
+            let (batch, mut buffer) =
+                (vec![number; length], Tail::buffer_at(&tail, 1, position, length, cached));
+            buffer.push(&batch);
+            let is_huge = buffer.is_huge();
+            drop(buffer);
+            let tail = tail.read();
+            assert!(tail.get(1, position, length) == Some(&batch), "batch {number}");
+            assert!(tail.held_bytes() < BYTES_MAX + length + CHUNK_BYTES, "batch {number}");
+            position += length as u64;
+            is_huge
+        };
+        lengths.iter().zip(1..).map(add).collect()
+    }
+
     #[test]
-    fn long_buffers_that_follow_short_ones_keep_to_the_limit() {
-        const BYTES_MAX: usize = 16 << 20;
-        let (mut tail, mut position) = (Tail::new(BYTES_MAX), 0);
-        for bytes in [[512 << 10; 40], [4 << 20; 40]].concat() {
-            tail.trade(1, position, Vec::with_capacity(bytes));
-            position += bytes as u64;
-            assert!(tail.held_bytes() < BYTES_MAX + bytes, "{} bytes", tail.held_bytes());
-        }
-        assert!(tail.held_bytes() >= BYTES_MAX);
+    fn a_flood_past_the_page_cache_gets_huge_pages_within_the_limit() {
+        let lengths = [vec![1 << 20; 40], vec![5 << 20; 12]].concat();
+        assert_eq!(fill(&lengths, false), [vec![false; 4], vec![true; 48]].concat());
+        assert_eq!(fill(&lengths, true), [false; 52]);
+        assert_eq!(fill(&[CHUNK_BYTES, 4096], false), [false; 2]);
     }
 }

@@ -389,3 +389,50 @@ fn the_next_pull_of_a_sealed_segment_finds_its_entries_in_memory() {
     };
     assert_eq!([0, 32].map(reads_from), [2, 1]);
 }
+
+/// Adds `rounds` batches of one message for each of 40 queues.
+fn interleave(rig: &Rig, rounds: usize, sent: &mut [Vec<Message>; 40]) {
+    for _ in 0..rounds {
+        rig.commit(|sequencer| {
+            for (queue, sent) in (0..).zip(&mut *sent) {
+                let body = format!("{queue}/{}/{}", sent.len(), "x".repeat(500));
+                sent.push(append(sequencer, queue, &body, ""));
+            }
+        });
+    }
+}
+
+fn read_cached(rig: &Rig, queue: u32) -> Result<Vec<Message>, ReadError> {
+    let (queue, mut out) = (QueueNumber(queue), Vec::new());
+    rig.read(queue, QueueOffset(0), NO_LIMITS, Filter::default(), Blocking::No, &mut out)?;
+    Ok(decode(&out))
+}
+
+#[test]
+fn interleaved_queues_share_their_reads_while_the_segment_grows() {
+    let (rig, mut sent) = (Rig::new(Flush::Sync, 8 << 20, 40), [const { Vec::new() }; 40]);
+    for _ in 0..4 {
+        interleave(&rig, 8, &mut sent);
+        let before = rig.disk.reads();
+        (0..40)
+            .for_each(|queue| assert!(read_cached(&rig, queue).unwrap() == sent[queue as usize]));
+        assert!(rig.disk.reads() - before < 300, "{} reads", rig.disk.reads() - before);
+    }
+}
+
+#[test]
+fn a_record_that_was_read_with_its_neighbours_is_checked_too() {
+    let (rig, mut sent) = (Rig::new(Flush::Sync, 8 << 20, 40), [const { Vec::new() }; 40]);
+    interleave(&rig, 32, &mut sent);
+    let mut image = rig.stop();
+    let log = image.get_mut("0000000001.log").unwrap();
+    let at = memchr::memmem::find(log, b"39/0/x").unwrap();
+    log[at] ^= 1;
+    let rig = Rig::from(image).unwrap();
+    assert!(read_all(&rig, 0) == sent[0]);
+    (0..39).for_each(|queue| assert!(read_cached(&rig, queue).unwrap() == sent[queue as usize]));
+
+    let before = rig.disk.reads();
+    assert!(matches!(read_cached(&rig, 39), Err(ReadError::Damaged(_))));
+    assert_eq!(rig.disk.reads(), before);
+}

@@ -3,8 +3,9 @@
 use std::thread;
 
 use fastrand::Rng;
+use kerolox_protocol::Bytes;
 use kerolox_protocol::message::{PhysicalOffset, QueueOffset};
-use kerolox_store::{Flush, OpenError, QueueNumber, Sequencer, WriteError};
+use kerolox_store::{Flush, OpenError, Prepared, QueueNumber, Sequencer, WriteError};
 
 use crate::fixture::*;
 
@@ -233,10 +234,14 @@ fn health_shows_a_sync_while_it_hangs_and_counts_it_afterwards() {
 }
 
 #[test]
-fn a_long_message_is_stored_whatever_shares_its_batch() {
+fn a_shared_body_is_stored_whatever_else_its_batch_holds() {
     for flush in BOTH_MODES {
         let (rig, long) = (Rig::new(flush, 8 << 20, 2), "x".repeat(600 << 10));
-        let keys = props(&[("KEYS", "one two")]);
+        let (keys, body) = (props(&[("KEYS", "one two")]), Bytes::from(long.clone()));
+        let other = Bytes::from(long.to_uppercase());
+        let mut shared = Prepared::new(record(str::from_utf8(&body).unwrap(), &keys));
+        shared.share_body(&body);
+        shared.share_body(&other);
         let mut sent = Vec::new();
         for (before, after) in
             [("", ""), ("event", ""), ("", "event"), ("send", ""), ("", "send"), ("", "")]
@@ -248,10 +253,12 @@ fn a_long_message_is_stored_whatever_shares_its_batch() {
             };
             sent.push(rig.commit(|sequencer| {
                 add(sequencer, before);
-                let message = append(sequencer, 1, &long, &keys);
+                let stamp = sequencer.message(QueueNumber(1), &shared);
+                assert!(!body.is_unique() && other.is_unique());
                 add(sequencer, after);
-                message
+                Message { stamp, body: long.clone(), properties: keys.clone() }
             }));
+            eventually(|| body.is_unique().then_some(()));
             sent.push(rig.send(1, "between"));
             assert!(read_all(&rig, 1) == sent);
         }

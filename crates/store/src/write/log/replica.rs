@@ -167,7 +167,9 @@ impl Log {
         let may_go = self.progress.attempt(draft.index);
         drop(pending);
         let mut layout = Layout::default();
-        let mut parcel = Parcel::build(layout.describe(&mut draft), |out| layout.put(&draft, out));
+        let mut parcel = Parcel::build(layout.describe(&mut draft), |out| {
+            layout.put(&draft, |part| out.extend_from_slice(part))
+        });
         parcel.ticket = Some(Ticket(draft.index));
         self.backlog_bytes.fetch_sub(draft.bytes, Ordering::Relaxed);
         self.pending.lock().recycle(draft);

@@ -14,6 +14,7 @@ use super::draft::Draft;
 use super::layout::Layout;
 use super::log::Log;
 use super::room::{Allocation, Room};
+use super::tail::Tail;
 use crate::apply::Applier;
 use crate::disk::{self, BLOCK_BYTES, File};
 use crate::format::batch::{Batch, BatchHeader};
@@ -61,6 +62,8 @@ pub(super) struct Writer {
     /// The next batch may be written by a caller's thread, which must not seal a segment.
     promised_no_wait: bool,
     layout: Layout,
+    /// Holds a batch's header while it is encoded.
+    header: Vec<u8>,
 }
 
 impl Writer {
@@ -100,6 +103,7 @@ impl Writer {
             page_cache_has_room: true,
             promised_no_wait: false,
             layout: Layout::default(),
+            header: Vec::new(),
         };
         unapplied.iter().for_each(|it| writer.count(&it.batch()));
         Ok(writer)
@@ -133,12 +137,8 @@ impl Writer {
         }
         let header = BatchHeader { synced: log.syncer.synced(), ..self.layout.describe(draft) };
         let cached = self.flush == Flush::Async && draft.bytes <= CACHED_BYTES_MAX;
-        let position = self.place(log, draft.bytes, cached, draft.is_in_place())?;
-        if draft.is_in_place() {
-            self.hand_over(log, draft, &header, position);
-        } else {
-            self.assemble(log, draft, &header, position, cached);
-        }
+        let position = self.place(log, draft.bytes, cached)?;
+        self.assemble(log, draft, &header, position, cached);
         if !log.progress.attempt(header.index) {
             return Err("writes have stopped".into());
         }
@@ -243,18 +243,10 @@ impl Writer {
     /// Chooses where a batch starts, and grows the file to hold it.
     ///
     /// It shares a block with the last batch only if that block is still in the tail, and both are written the
-    /// same way: mixing the two ways in one block would make the kernel wait for the disk. One that
-    /// brings a buffer of its own never does.
-    fn place(
-        &mut self,
-        log: &Log,
-        length: usize,
-        cached: bool,
-        has_buffer: bool,
-    ) -> io::Result<u64> {
+    /// same way: mixing the two ways in one block would make the kernel wait for the disk.
+    fn place(&mut self, log: &Log, length: usize, cached: bool) -> io::Result<u64> {
         let end = self.extent.bytes;
         let shares_block = std::mem::replace(&mut self.last_was_cached, cached) == cached
-            && !has_buffer
             && log.tail.read().has_room(self.segment.number, end, length);
         let position = if shares_block { end } else { end.next_multiple_of(BLOCK) };
         while !self.allocation.cover(&*self.file, position + length as u64)? {
@@ -264,31 +256,26 @@ impl Writer {
     }
 
     fn assemble(
-        &self,
+        &mut self,
         log: &Log,
         draft: &Draft,
         header: &BatchHeader,
         position: u64,
         cached: bool,
     ) {
-        let segment = &self.segment;
-        let mut tail = log.tail.write();
-        let out = tail.buffer_at(segment.number, position, draft.bytes);
-        header.encode(segment.salt, out);
-        self.layout.put(draft, out);
+        let mut out =
+            Tail::buffer_at(&log.tail, self.segment.number, position, draft.bytes, cached);
+        out.push(self.encode(header));
+        self.layout.put(draft, |part| out.push(part));
         if !cached {
-            pad(out, position + draft.bytes as u64);
+            out.pad();
         }
     }
 
-    /// Completes a batch that is in place, and trades its buffer for one that the tail has done with.
-    fn hand_over(&self, log: &Log, draft: &mut Draft, header: &BatchHeader, position: u64) {
-        let (mut buffer, mut front) = (std::mem::take(&mut draft.records), Vec::new());
-        header.encode(self.segment.salt, &mut front);
-        front.extend_from_slice(&self.layout.directory);
-        buffer[draft.front.clone()].copy_from_slice(&front);
-        pad(&mut buffer, position + draft.bytes as u64);
-        draft.records = log.tail.write().trade(self.segment.number, position, buffer);
+    fn encode(&mut self, header: &BatchHeader) -> &[u8] {
+        self.header.clear();
+        header.encode(self.segment.salt, &mut self.header);
+        &self.header
     }
 
     /// Writes `length` bytes from the tail, which end with the batch `index`.
@@ -338,9 +325,4 @@ impl Writer {
         self.zeroed = (end + wanted.next_multiple_of(BLOCK)).min(self.allocation.size);
         (self.zeroed - end) as usize
     }
-}
-
-/// Fills the block of a buffer that ends at `end` in its file.
-fn pad(out: &mut Vec<u8>, end: u64) {
-    out.resize(out.len() + (end.next_multiple_of(BLOCK) - end) as usize, 0);
 }

@@ -12,6 +12,7 @@ use crate::format::{FileKind, member};
 use crate::replica::Entry;
 use crate::replica::backlog::{Written, bytes_of};
 use crate::write::log::Log;
+use crate::write::tail::Tail;
 
 /// A segment that could not be sealed takes this much more before it holds writes back again.
 const OVERRUN_BYTES: u64 = 4 << 20;
@@ -46,10 +47,10 @@ impl Writer {
         // A batch that is not committed may be truncated, so no header may vouch for it.
         let synced = log.backlog().end.lock().committed.min(self.next_batch - 1);
         let length = bytes_of(entries);
-        let start = self.place(log, length, false, false)?;
+        let start = self.place(log, length, false)?;
 
-        let (mut tail, mut position, mut written) = (log.tail.write(), start, Vec::new());
-        let out = tail.buffer_at(self.segment.number, start, length);
+        let (mut position, mut written) = (start, Vec::new());
+        let mut out = Tail::buffer_at(&log.tail, self.segment.number, start, length, false);
         for Entry { position: at, parcel } in entries {
             let mut header =
                 BatchHeader { index: at.index, term: at.term, synced, ..parcel.header };
@@ -59,15 +60,15 @@ impl Writer {
             if (header.index, header.first_message) != (self.next_batch, self.next_message()) {
                 return Err("a batch does not continue the one before it".into());
             }
-            header.encode(self.segment.salt, out);
-            out.extend_from_slice(parcel.body());
+            out.push(self.encode(&header));
+            out.push(parcel.body());
             let (directory, ticket) = (parcel.directory(), parcel.ticket);
             self.count(&Batch { header, position, directory: &directory });
             written.push(Written { header, position, directory, ticket });
             position = self.extent.bytes;
         }
-        super::pad(out, position);
-        drop(tail);
+        out.pad();
+        drop(out);
         self.write(log, self.next_batch - 1, start, length, false)?;
 
         let mut end = log.backlog().end.lock();
