@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::dial::{self, Dial};
-use super::{Endpoints, Pool};
+use super::{Client, Endpoints};
 use crate::connection::{Deadline, Driver, Transport};
 use crate::side::Side;
 use crate::{Addresses, CallError, CloseReason, Connection, NotSent, Router, Stream};
@@ -30,18 +30,21 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn start(address: String, pool: &Pool) -> Arc<Self> {
+    pub(super) fn start(address: String, Client { shared, endpoints }: &Client) -> Arc<Self> {
         let (sender, link) = watch::channel(Link::Unknown);
         let keeper = Keeper {
             address: address.clone(),
             link: sender,
-            side: pool.side.clone(),
-            router: pool.router.clone(),
-            dial: pool.dial.clone(),
-            endpoints: Arc::downgrade(&pool.endpoints),
+            side: shared.side.clone(),
+            router: shared.router.clone(),
+            dial: shared.dial.clone(),
+            endpoints: Arc::downgrade(endpoints),
         };
-        let stopping = pool.side.stopping.clone();
-        pool.side.tasks.spawn_on(stopping.run_until_cancelled_owned(keeper.run()), &pool.runtime);
+        let stopping = shared.side.stopping.clone();
+        shared
+            .side
+            .tasks
+            .spawn_on(stopping.run_until_cancelled_owned(keeper.run()), &shared.runtime);
         Arc::new(Self { address, link })
     }
 
@@ -107,6 +110,9 @@ impl Keeper {
                 Ok(connection) => {
                     let opened = Instant::now();
                     self.link.send_replace(Link::Up(connection.clone()));
+                    if self.endpoints.strong_count() == 0 {
+                        connection.close();
+                    }
                     connection.draining().await;
                     // A server that accepts and hangs up is backed off from like one that is down.
                     if opened.elapsed() >= settings.backoff_max {

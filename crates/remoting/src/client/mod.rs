@@ -4,6 +4,7 @@ mod dial;
 mod endpoint;
 mod failover;
 
+use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -38,14 +39,17 @@ use crate::{Connection, Monitor, Peer, Router, Settings, Stats};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct Client(Arc<Pool>);
+pub struct Client {
+    shared: Arc<Shared>,
+    endpoints: Arc<Endpoints>,
+}
 
-struct Pool {
+/// What siblings have in common.
+struct Shared {
     side: Arc<Side>,
     router: Router,
     dial: Option<Arc<dyn Dial>>,
     runtime: Handle,
-    endpoints: Arc<Endpoints>,
 }
 
 #[derive(Default)]
@@ -60,6 +64,19 @@ impl Endpoints {
             endpoints.remove(address);
         }
         unused
+    }
+}
+
+impl Drop for Endpoints {
+    fn drop(&mut self) {
+        let connections = self.0.get_mut().values().filter_map(|endpoint| endpoint.current());
+        connections.for_each(|connection| connection.close());
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("addresses", &self.endpoints.0.lock().keys()).finish()
     }
 }
 
@@ -78,6 +95,12 @@ impl Client {
     /// For other settings, for hooks, or to answer servers' requests.
     pub fn builder() -> ClientBuilder {
         ClientBuilder::default()
+    }
+
+    /// A client that opens connections of its own, and shares all else with this one: settings, handlers, buffers,
+    /// measurements and shutdown. It is the way to several connections to one server.
+    pub fn sibling(&self) -> Self {
+        Self { shared: self.shared.clone(), endpoints: Arc::default() }
     }
 
     /// The server at `host:port`. Connecting starts at once, and a host name is resolved again for
@@ -107,10 +130,10 @@ impl Client {
         probe: Option<RequestCode>,
     ) -> Peer {
         let endpoint = |address: String| {
-            let mut endpoints = self.0.endpoints.0.lock();
+            let mut endpoints = self.endpoints.0.lock();
             endpoints
                 .entry(address)
-                .or_insert_with_key(|address| Endpoint::start(address.clone(), &self.0))
+                .or_insert_with_key(|address| Endpoint::start(address.clone(), self))
                 .clone()
         };
         let endpoints =
@@ -118,38 +141,38 @@ impl Client {
         Peer::dialed(Failover::new(self.clone(), endpoints, probe))
     }
 
-    /// The open connections.
+    /// The open connections, its siblings' included.
     pub fn connections(&self) -> Vec<Connection> {
-        self.0.side.connections()
+        self.shared.side.connections()
     }
 
     /// What it has counted.
     pub fn stats(&self) -> Stats {
-        self.0.side.counters.read()
+        self.shared.side.counters.read()
     }
 
     /// A handle to its measurements.
     pub fn monitor(&self) -> Monitor {
-        Monitor(self.0.side.clone())
+        Monitor(self.shared.side.clone())
     }
 
     /// Closes each connection once its calls are answered and its oneway requests written, or
-    /// `grace` is over. Later calls fail, through every clone.
+    /// `grace` is over. Later calls fail, through every clone and sibling.
     pub async fn shutdown(&self, grace: Duration) {
-        self.0.side.stop(after(Instant::now(), grace));
-        self.0.side.tasks.wait().await;
+        self.shared.side.stop(after(Instant::now(), grace));
+        self.shared.side.tasks.wait().await;
     }
 
     pub(crate) fn side(&self) -> &Arc<Side> {
-        &self.0.side
+        &self.shared.side
     }
 
     pub(crate) fn runtime(&self) -> &Handle {
-        &self.0.runtime
+        &self.shared.runtime
     }
 }
 
-impl Drop for Pool {
+impl Drop for Shared {
     fn drop(&mut self) {
         self.side.stop(after(Instant::now(), self.side.settings.timeout));
     }
@@ -183,13 +206,13 @@ impl ClientBuilder {
     pub fn build(self) -> Client {
         let side = Side::new(Role::Client, self.settings);
         self.router.lanes().for_each(|lane| side.meter.watch(lane));
-        Client(Arc::new(Pool {
+        let shared = Arc::new(Shared {
             side,
             router: self.router,
             dial: self.dial,
             runtime: Handle::try_current().unwrap_or_else(|_| BACKGROUND.clone()),
-            endpoints: Arc::default(),
-        }))
+        });
+        Client { shared, endpoints: Arc::default() }
     }
 }
 

@@ -52,6 +52,10 @@ impl Connection {
         if !self.router().hooks().is_empty() || !self.has_room() {
             return None;
         }
+        // A call that joins the line is signed there.
+        if self.side().settings.credentials.is_some() && self.0.state.lock().calls_in_line > 0 {
+            return None;
+        }
         let (head, signature) = (self.head_of(request, oneway), self.sign(request));
         let opaque = self.try_enqueue(head, request, signature.as_ref(), deadline, false)?.ok()?;
         Some(Sent { connection: self, opaque, hooked: None })

@@ -4,7 +4,6 @@
 //! bytes, and between turns the runtime looks at its other sockets, so that neither a flood nor a
 //! large frame holds up other connections.
 
-use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,22 +17,15 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use super::inbox::Inbox;
 use super::liveness::Liveness;
 use super::outbox::Outbox;
+use super::turn::Turn;
 use super::{Addresses, Connection, PING, Stream, Transport};
 use crate::dispatch::Dispatch;
 use crate::memory::{STALL_GRACE, Unwritten};
 use crate::monitor::{Delivery, Moment, Timing};
 use crate::report::{Incident, IncidentKind};
 use crate::side::{Role, Side};
-use crate::{CloseReason, ConnectionId, Event, Router};
+use crate::{CloseReason, Event, Router};
 
-const TURN_READ_BYTES: usize = 96 << 10;
-const TURN_REPLY_BYTES: u64 = 96 << 10;
-/// A turn delivers half of the replies that are awaited, or this many. Their callers' next requests then
-/// go out while the rest are read; as one batch, they would have the two ends take turns.
-const TURN_REPLIES_MIN: usize = 64;
-const TURN_WRITE_BYTES: usize = 512 << 10;
-/// After this many turns in a row, a connection has its thread to itself.
-const LONE_TURNS: u32 = 16;
 /// Requests of one read share a reading of the clock, up to this many.
 const REQUESTS_PER_TICK: u64 = 32;
 /// Closing a socket with unread input resets it, which can destroy replies on their way. So after
@@ -58,13 +50,6 @@ pub(crate) struct Driver<S> {
     ping: Option<i32>,
     timer: Pin<Box<Sleep>>,
     now: Instant,
-}
-
-/// What is left of a turn.
-struct Turn {
-    read_bytes: usize,
-    replies: usize,
-    write_bytes: usize,
 }
 
 impl<S: Stream> Driver<S> {
@@ -128,19 +113,14 @@ impl<S: Stream> Driver<S> {
     fn poll_turn(&mut self, cx: &mut Context) -> Poll<Result<(), CloseReason>> {
         self.now = Instant::now();
         // Awake, the driver finds new frames by itself.
-        let reply_bytes = turn_reply_bytes(self.connection.id());
         let (mut waker, awaited) = {
             let mut state = self.connection.0.state.lock();
             (state.requests, state.unread_since) = (self.requests, self.blocked_since);
-            state.turn_ends_at = state.queued_bytes + reply_bytes;
-            self.connection.0.turn_is_over.store(false, Ordering::Relaxed);
+            state.turn_began_at = state.queued_bytes;
+            self.connection.0.turn_bytes.store(0, Ordering::Relaxed);
             (state.driver.take(), state.calls.waiting())
         };
-        let mut turn = Turn {
-            read_bytes: TURN_READ_BYTES,
-            replies: TURN_REPLIES_MIN.max(awaited / 2),
-            write_bytes: TURN_WRITE_BYTES,
-        };
+        let mut turn = Turn::begin(self.connection.id(), awaited);
         loop {
             let was_full = self.receive(cx, &mut turn);
             // Replies to the requests before a failure still go out, if the socket takes them.
@@ -219,6 +199,7 @@ impl<S: Stream> Driver<S> {
             if side.role == Role::Server && !self.connection.has_room() {
                 return Ok(true);
             }
+            let unread = self.inbox.len();
             match self.inbox.next_frame(side)? {
                 Some(frame) if frame.head.is_response() => {
                     self.deliver(frame);
@@ -230,7 +211,8 @@ impl<S: Stream> Driver<S> {
                 }
                 Some(frame) => {
                     self.serve(cx, frame)?;
-                    if self.connection.0.turn_is_over.load(Ordering::Relaxed) {
+                    let (left, queued) = (self.inbox.len(), &self.connection.0.turn_bytes);
+                    if turn.ends_after(unread - left, left, queued.load(Ordering::Relaxed)) {
                         turn.read_bytes = 0;
                         return Ok(!self.connection.has_room());
                     }
@@ -423,16 +405,6 @@ impl<S: Stream> Driver<S> {
             tokio::task::yield_now().await;
         }
     }
-}
-
-/// How many bytes of replies end a turn. Long turns take fewer system calls, and short ones keep others waiting less.
-fn turn_reply_bytes(connection: ConnectionId) -> u64 {
-    thread_local! {
-        static STREAK: Cell<Option<(ConnectionId, u32)>> = const { Cell::new(None) };
-    }
-    let turns = STREAK.get().filter(|(last, _)| *last == connection).map_or(0, |(_, turns)| turns);
-    STREAK.set(Some((connection, turns.saturating_add(1))));
-    if turns < LONE_TURNS { TURN_REPLY_BYTES } else { TURN_WRITE_BYTES as u64 }
 }
 
 /// A runtime that shuts down drops its tasks, and callers elsewhere must not wait for them.

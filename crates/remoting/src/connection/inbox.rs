@@ -24,7 +24,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 const ROOM_MIN_BYTES: usize = 16 << 10;
 const POOLED_MAX: usize = 32;
 /// A frame larger than a buffer gets its own, of at most this many times what has arrived: a
-/// declared length reserves nothing, and little is copied twice.
+/// declared length reserves nothing.
 const GROWTH: usize = 32;
 /// Bounds the time for which a large frame keeps the thread from other connections.
 const READ_BYTES_MAX: usize = 256 << 10;
@@ -74,6 +74,10 @@ impl Inbox {
         let frame = Frame::decode(&mut self.buffer, side.settings.frame_bytes_max);
         self.frame_ended |= matches!(frame, Ok(Some(_)));
         frame
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.buffer.len()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -184,7 +188,7 @@ impl Inbox {
         if !self.pooled && capacity > held {
             return Poll::Ready(Ok(READ_BYTES_MAX));
         }
-        let wanted = length.min(held * GROWTH);
+        let wanted = next_capacity(held, length);
         // A frame that has asked the budget goes on asking, so that it leaves the line.
         let roomy = side.arriving.has_room(self.trusted) && !self.claim.has_asked();
         if held < ALLOWANCE_BYTES || (roomy && wanted <= BUFFER_BYTES) {
@@ -206,6 +210,32 @@ impl Inbox {
         let old = std::mem::replace(&mut self.buffer, buffer);
         if std::mem::replace(&mut self.pooled, pooled) {
             side.read_buffers.give(old);
+        }
+    }
+}
+
+/// The last step to a frame's `length` is the largest, so that little is copied.
+fn next_capacity(held: usize, mut length: usize) -> usize {
+    while length > held.max(1) * GROWTH {
+        length = length.div_ceil(GROWTH);
+    }
+    length
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_grows_within_its_bound_and_little_is_copied() {
+        for length in [4097, 131_072, 131_073, (4 << 20) + 300, 16 << 20] {
+            let (mut held, mut copied) = (4, 0);
+            while held < length {
+                let next = next_capacity(held, length);
+                assert!((held + 1..=held * GROWTH).contains(&next), "{next} after {held}");
+                (held, copied) = (next, copied + held);
+            }
+            assert!(held == length && copied < length / 16, "{copied} copied for {length}");
         }
     }
 }

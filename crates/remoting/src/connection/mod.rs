@@ -13,6 +13,7 @@ mod outgoing;
 mod pace;
 mod reply;
 mod slots;
+mod turn;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -90,8 +91,8 @@ struct Shared {
     serving: Load,
     /// From the high watermark until the low one. Changed only under the lock.
     full: AtomicBool,
-    /// Whether `State::turn_ends_at` has been reached. Changed only under the lock.
-    turn_is_over: AtomicBool,
+    /// What has been queued since `State::turn_began_at`. Changed only under the lock.
+    turn_bytes: AtomicU64,
     /// Whether `State::close_by` is set.
     draining: AtomicBool,
     /// Whether this end chose to close, and so sends new requests away.
@@ -111,8 +112,8 @@ struct State {
     outbox: Option<Outbox>,
     queued_bytes: u64,
     written_bytes: u64,
-    /// The `queued_bytes` at which the driver stops taking requests, writes, and lets others run.
-    turn_ends_at: u64,
+    /// The `queued_bytes` when the driver's turn began.
+    turn_began_at: u64,
     /// The unwritten bytes that count against the server's budget.
     booked_bytes: usize,
     /// Since when the stream has taken nothing, as of the driver's last rest.
@@ -148,7 +149,7 @@ impl Connection {
             state: Mutex::default(),
             serving: Load::default(),
             full: AtomicBool::new(false),
-            turn_is_over: AtomicBool::new(false),
+            turn_bytes: AtomicU64::new(0),
             draining: AtomicBool::new(false),
             refusing: AtomicBool::new(false),
             answering: AtomicBool::new(false),
@@ -320,7 +321,7 @@ impl Connection {
         let outbox = state.outbox.get_or_insert_with(|| side.write_buffers.take());
         let bytes = outbox.push(head, payload, signature, side.settings.frame_bytes_max)?;
         state.queued_bytes += bytes as u64;
-        self.0.turn_is_over.store(state.queued_bytes >= state.turn_ends_at, Ordering::Relaxed);
+        self.0.turn_bytes.store(state.queued_bytes - state.turn_began_at, Ordering::Relaxed);
         self.book(state);
         if (state.unwritten_bytes() >= side.settings.high_watermark_bytes || self.crowds(state))
             && !self.0.full.swap(true, Ordering::Relaxed)

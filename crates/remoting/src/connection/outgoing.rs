@@ -1,7 +1,8 @@
 //! A payload with its type erased, so that the way of a call or a reply is compiled once and not for every request.
 
 use kerolox_protocol::{
-    Bytes, Credentials, Frame, FrameError, Head, Payload, Request, RequestCode, Signature,
+    Bytes, Credentials, Frame, FrameError, Head, Payload, Request, RequestCode, ResponseCode,
+    Signature,
 };
 
 /// All that writing a frame asks of its payload.
@@ -14,6 +15,8 @@ pub(crate) trait Encode: Sync {
         out: &mut Vec<u8>,
     ) -> Result<(), FrameError>;
     fn bytes(&self) -> Option<&Bytes>;
+    /// The code that it has as a reply.
+    fn status(&self) -> ResponseCode;
     fn to_frame(&self, head: Head) -> Frame;
 }
 
@@ -38,6 +41,10 @@ impl<P: Payload> Encode for P {
     #[inline]
     fn bytes(&self) -> Option<&Bytes> {
         self.body()
+    }
+
+    fn status(&self) -> ResponseCode {
+        self.response_code()
     }
 
     fn to_frame(&self, head: Head) -> Frame {

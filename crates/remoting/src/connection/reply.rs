@@ -19,7 +19,7 @@ impl Connection {
     #[inline]
     pub(crate) fn answer(&self, request: &Asked, answer: Result<impl Payload, Refusal>) {
         match answer {
-            Ok(reply) => self.reply(request, reply.response_code(), &reply),
+            Ok(reply) => self.reply(request, &reply),
             Err(refusal) => self.refuse(request, refusal),
         }
     }
@@ -35,7 +35,7 @@ impl Connection {
             let run = Run::start(request.head.code, refusal.code.0, request.timing);
             return self.record(&[run], Delivery::Lost);
         }
-        self.reply(request, refusal.code, &refusal);
+        self.reply(request, &refusal);
     }
 
     pub(crate) fn incident(&self, kind: IncidentKind, request: &Asked) -> Incident {
@@ -71,12 +71,12 @@ impl Connection {
         }
     }
 
-    fn reply(&self, request: &Asked, code: ResponseCode, reply: &dyn Encode) {
+    fn reply(&self, request: &Asked, reply: &dyn Encode) {
         if self.router().hooks().is_empty() {
-            return self.respond(request, code, reply);
+            return self.respond(request, reply);
         }
         let head = &request.head;
-        let mut frame = reply.to_frame(head.response(code));
+        let mut frame = reply.to_frame(head.response(reply.status()));
         log::contain(
             |panic| {
                 let request = self.describe(head);
@@ -87,29 +87,24 @@ impl Connection {
                 hooks.for_each(|hook| hook.after_request(self, head, &mut frame))
             },
         );
-        self.respond(request, frame.response_code(), &frame);
+        self.respond(request, &frame);
     }
 
     #[inline]
-    fn respond(&self, request: &Asked, code: ResponseCode, reply: &dyn Encode) {
-        if let Err(error) = self.send_now(request, code, reply) {
+    fn respond(&self, request: &Asked, reply: &dyn Encode) {
+        if let Err(error) = self.send_now(request, reply) {
             let described = self.describe(&request.head);
             self.side().log.warn(format_args!("cannot send the reply to {described}: {error}"));
             let remark = format!("the reply cannot be sent: {error}");
             // Fails only under a frame limit too small for any answer.
             let refusal = Refusal::new(ResponseCode::SYSTEM_ERROR, remark);
-            _ = self.send_now(request, refusal.code, &refusal);
+            _ = self.send_now(request, &refusal);
         }
     }
 
     /// Queues a reply whatever the watermark says.
-    fn send_now(
-        &self,
-        request: &Asked,
-        code: ResponseCode,
-        reply: &dyn Encode,
-    ) -> Result<(), FrameError> {
-        let (code, head) = (request.head.code, request.head.response(code));
+    fn send_now(&self, request: &Asked, reply: &dyn Encode) -> Result<(), FrameError> {
+        let (code, head) = (request.head.code, request.head.response(reply.status()));
         let unsent = |why| self.record(&[Run::start(code, head.code, request.timing)], why);
         if request.head.is_oneway() {
             unsent(Delivery::Oneway);

@@ -22,6 +22,26 @@ async fn a_client_connects_once_however_many_callers_and_peers_wait() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sibling_has_connections_of_its_own_which_end_with_it() {
+    let net = Net::default();
+    let _server = net.serve("server", Settings::default(), service());
+    let client = net.client(Settings::default());
+    let [first, second, third] = [(); 3].map(|()| client.sibling().peer("server"));
+    for peer in [&first, &second, &third] {
+        assert_serves(peer).await;
+    }
+    assert_eq!(client.connections().len(), 3);
+
+    drop((third, client.sibling().peer("server")));
+    sleep(secs(1)).await;
+    assert_eq!((client.connections().len(), net.dials().len()), (2, 4));
+    assert_serves(&first).await;
+
+    client.shutdown(secs(1)).await;
+    assert!(second.call(&echo("x")).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_call_that_cannot_connect_says_why_and_did_not_run() {
     let net = Net::default();
     net.stall("stalled");

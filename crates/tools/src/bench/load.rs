@@ -47,9 +47,9 @@ pub struct Load {
     pub timeout: Duration,
     #[command(flatten)]
     access: Box<Access>,
-    /// What `access` stands for, read once for all connections.
+    /// The others are its siblings, so that thousands of connections share their buffers.
     #[arg(skip)]
-    secured: OnceCell<Box<Settings>>,
+    first_client: OnceCell<Client>,
 }
 
 /// Makes requests, one at a time.
@@ -82,11 +82,13 @@ impl Load {
 
     /// A client with this load's settings. Each keeps its own connection to a server.
     pub fn client(&self) -> Result<Client, BenchError> {
-        let secured = self.secured.get().cloned();
-        let secured = secured.map_or_else(|| self.access.settings().map(Box::new), Ok)?;
-        _ = self.secured.set(secured.clone());
-        let settings = Settings { encoding: self.encoding, timeout: self.timeout, ..*secured };
-        Ok(Client::builder().settings(settings).build())
+        if let Some(first) = self.first_client.get() {
+            return Ok(first.sibling());
+        }
+        let (encoding, timeout) = (self.encoding, self.timeout);
+        let client =
+            Client::builder().settings(Settings { encoding, timeout, ..self.access.settings()? });
+        Ok(self.first_client.get_or_init(|| client.build()).sibling())
     }
 
     /// The requests in flight over all connections.
