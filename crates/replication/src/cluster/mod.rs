@@ -49,7 +49,8 @@ async fn serve(context: &Arc<Context>, orders: &mut Orders) -> Result<(), String
     let config = context.config.raft().validate().expect("the time limits were checked");
     let log = Log::new(context.replica.clone(), context.ballot.clone());
     let (accepted, machine) = (log.accepted.subscribe(), Machine(context.replica.clone()));
-    let raft = Raft::new(context.node, config.into(), Network(context.clone()), log, machine).await;
+    let network = Network { context: context.clone(), accepted: accepted.clone() };
+    let raft = Raft::new(context.node, config.into(), network, log, machine).await;
     let raft = raft.map_err(|error| format!("replication cannot start: {error}"))?;
     context.raft.send_replace(Some(raft.clone()));
     context.set_problem(None);

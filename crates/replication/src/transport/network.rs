@@ -1,11 +1,13 @@
 //! Raft's calls to other members.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, FuturesOrdered};
 use futures_util::{FutureExt, Stream, StreamExt};
 use kerolox_remoting::{Bytes, Connection, Peer, Request};
+use kerolox_store::Ticket;
 use openraft::RaftNetworkFactory;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{
@@ -17,6 +19,8 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::SnapshotOf;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 use super::link::{Link, Track};
 use super::wire::{Answer, Append, Appended, Install, Message, PART_BYTES, Part, Tell};
@@ -27,21 +31,27 @@ use crate::types::{Contact, Types, Vote, decode, encode, log_id, position};
 
 /// The most appends that await their answers. They stop at [`PART_BYTES`] too, so none overtakes one in parts.
 const WINDOW_REQUESTS: usize = 64;
+/// For this long after a batch, news of a commit waits to travel with the next one.
+const COMMIT_PATIENCE: Duration = Duration::from_millis(2);
 
 type Failure = Unreachable<Types>;
 type AppendOutcome = Result<AppendResult<Types>, RPCError<Types>>;
 
-pub(crate) struct Network(pub(crate) Arc<Context>);
+pub(crate) struct Network {
+    pub(crate) context: Arc<Context>,
+    /// Changes when this member adds a batch of its own to the log.
+    pub(crate) accepted: watch::Receiver<Ticket>,
+}
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Remote;
 
     async fn new_client(&mut self, node: NodeId, contact: &Contact) -> Remote {
-        Remote::new(self.0.clone(), node, contact, Track::Bulk)
+        Remote::new(self, node, contact, Track::Bulk)
     }
 
     async fn new_heartbeat_client(&mut self, node: NodeId, contact: &Contact) -> Remote {
-        Remote::new(self.0.clone(), node, contact, Track::Control)
+        Remote::new(self, node, contact, Track::Control)
     }
 }
 
@@ -56,6 +66,7 @@ pub(crate) async fn has_room(context: &Context, node: NodeId, contact: &Contact)
 /// Another member.
 pub(crate) struct Remote {
     context: Arc<Context>,
+    accepted: watch::Receiver<Ticket>,
     node: NodeId,
     control: Arc<Link>,
     address: String,
@@ -65,10 +76,11 @@ pub(crate) struct Remote {
 }
 
 impl Remote {
-    fn new(context: Arc<Context>, node: NodeId, contact: &Contact, track: Track) -> Self {
+    fn new(network: &Network, node: NodeId, contact: &Contact, track: Track) -> Self {
+        let (context, accepted) = (network.context.clone(), network.accepted.clone());
         let address = context.address_of(node, contact).to_owned();
         let control = context.links.to(&address, Track::Control);
-        Self { node, control, address, link: OnceLock::new(), track, context }
+        Self { node, control, address, link: OnceLock::new(), track, context, accepted }
     }
 
     fn link(&self) -> &Link {
@@ -147,6 +159,8 @@ struct Pipeline<'a, S> {
     requests: Option<S>,
     calls: FuturesOrdered<BoxFuture<'static, (usize, AppendOutcome)>>,
     bytes: usize,
+    /// The last batch that was sent, and until when to wait for its successor.
+    lull: Option<(u64, Instant)>,
 }
 
 impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
@@ -155,13 +169,23 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
             let has_room = self.calls.len() < WINDOW_REQUESTS && self.bytes < PART_BYTES;
             let requests = self.requests.as_mut().filter(|_| has_room);
             let is_open = requests.is_some();
+            let (remote, lull) = (self.remote, self.lull);
+            let next_request = async {
+                if let Some((sent, until)) = lull {
+                    let mut accepted = remote.accepted.clone();
+                    let successor =
+                        accepted.wait_for(|_| remote.context.replica.last().index > sent);
+                    _ = timeout_at(until, successor).await;
+                }
+                requests?.next().await
+            };
             tokio::select! {
                 biased;
                 Some((bytes, outcome)) = self.calls.next() => {
                     self.bytes -= bytes;
                     return Some(outcome);
                 }
-                request = async { requests?.next().await }, if is_open => match request {
+                request = next_request, if is_open => match request {
                     Some(request) if self.remote.is_overtaken(&request) => {
                         return self.give_up("it needs the base");
                     }
@@ -187,6 +211,7 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
         let (previous, last) = (request.prev_log_id, request.last_log_id());
         let (peer, mut append) = (self.remote.patient(&self.connection), Append::of(request));
         let bytes = append.batches.len();
+        self.lull = (bytes > 0).then(|| (position(last).index, Instant::now() + COMMIT_PATIENCE));
         let outcome = async move {
             append.parts = send_parts(&peer, &mut append.batches).await?;
             let answer = call::<Appended>(&peer, append).await?.answering(previous, last);
@@ -210,8 +235,14 @@ impl NetStreamAppend<Types> for Remote {
     {
         Box::pin(async move {
             let (connection, calls) = (self.reach(self.link()).await?, FuturesOrdered::new());
-            let pipeline =
-                Pipeline { remote: self, connection, requests: Some(requests), calls, bytes: 0 };
+            let pipeline = Pipeline {
+                remote: self,
+                connection,
+                requests: Some(requests),
+                calls,
+                bytes: 0,
+                lull: None,
+            };
             let next = |mut it: Pipeline<'s, S>| async move { Some((it.next_answer().await?, it)) };
             Ok(stream::unfold(pipeline, next).boxed())
         })
