@@ -1,4 +1,4 @@
-//! What the disk allows, measured in the quickest way known: direct writes, over allocated blocks.
+//! What the disk allows, measured in the quickest way known: direct writes from huge pages, over allocated blocks.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::OFlags;
+use memmap2::{Advice, MmapMut};
+use rustix::fs::{FallocateFlags, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::rig::Method;
@@ -33,9 +34,8 @@ pub struct Disk {
 pub fn measure(method: Method) -> Result<Disk> {
     eprintln!("disk");
     let folder = workspace::scratch("compare")?;
-    let mut random = vec![0; LARGE_WRITE_BYTES + BLOCK_BYTES];
+    let mut random = huge_pages()?;
     fastrand::fill(&mut random);
-    let aligned = &random[random.as_ptr().align_offset(BLOCK_BYTES)..][..LARGE_WRITE_BYTES];
     let mut disk = Disk { sync_p99_ms: f64::INFINITY, ..Disk::default() };
     for _ in 0..method.attempts {
         let path = folder.path().join("probe");
@@ -46,11 +46,12 @@ pub fn measure(method: Method) -> Result<Disk> {
                 .context("cannot open a file for direct writes")
         };
         let file = open(OFlags::TRUNC)?;
+        rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, method.bytes_max as u64)?;
         rustix::fs::syncfs(&file)?;
         let (started, mut length) = (Instant::now(), 0);
         while started.elapsed() < method.time && length < method.bytes_max {
-            file.write_all_at(aligned, length as u64)?;
-            length += aligned.len();
+            file.write_all_at(&random, length as u64)?;
+            length += random.len();
         }
         file.sync_all()?;
         let bandwidth = length as f64 / started.elapsed().as_secs_f64();
@@ -60,7 +61,7 @@ pub fn measure(method: Method) -> Result<Disk> {
         for line in JOBS.iter().flat_map(|job| job.lines) {
             let Limit::Syncs(messages) = line.limit else { continue };
             let bytes = (messages * (1024 + RECORD_OVERHEAD_BYTES)).next_multiple_of(BLOCK_BYTES);
-            let times = synced_writes(&file, length, &aligned[..bytes], method.time / 4)?;
+            let times = synced_writes(&file, length, &random[..bytes], method.time / 4)?;
             let rate =
                 (times.len() * messages) as f64 / times.iter().sum::<Duration>().as_secs_f64();
             let best = disk.synced_per_second.entry(messages).or_default();
@@ -76,20 +77,25 @@ pub fn measure(method: Method) -> Result<Disk> {
 
 /// Bytes per second of large direct reads along those `files` that are large, for up to `time`.
 pub fn read_rate(files: &[PathBuf], time: Duration) -> Result<f64> {
-    let mut buffer = vec![1; LARGE_WRITE_BYTES + BLOCK_BYTES];
-    let start = buffer.as_ptr().align_offset(BLOCK_BYTES);
-    let aligned = &mut buffer[start..][..LARGE_WRITE_BYTES];
+    let mut buffer = huge_pages()?;
+    buffer.fill(1);
     let (started, mut bytes) = (Instant::now(), 0);
     for path in files.iter().take_while(|_| started.elapsed() < time) {
         let file = (File::options().read(true).custom_flags(OFlags::DIRECT.bits() as i32))
             .open(path)
             .context("cannot open a file for direct reads")?;
         for index in 0..file.metadata()?.len() / LARGE_WRITE_BYTES as u64 {
-            bytes += file.read_at(aligned, index * LARGE_WRITE_BYTES as u64)?;
+            bytes += file.read_at(&mut buffer, index * LARGE_WRITE_BYTES as u64)?;
         }
     }
     ensure!(bytes > 0, "no file is large enough to measure the disk on");
     Ok(bytes as f64 / started.elapsed().as_secs_f64())
+}
+
+fn huge_pages() -> Result<MmapMut> {
+    let memory = MmapMut::map_anon(LARGE_WRITE_BYTES)?;
+    let _only_advice = memory.advise(Advice::HugePage);
+    Ok(memory)
 }
 
 /// Writes `blocks` along the file for `time`, and returns how long each write took, shortest first.

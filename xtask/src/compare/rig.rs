@@ -100,7 +100,7 @@ pub struct Rig {
     pub kerolox: PathBuf,
     pub server_cpu: String,
     pub load_cpu: String,
-    /// When much memory was freed, unless the machine has been seen calm since.
+    /// When much memory was freed.
     pub freed_at: Cell<Option<Instant>>,
     examples: Option<PathBuf>,
     classpath: Option<OsString>,

@@ -324,12 +324,8 @@ impl<'a> Session<'a> {
         }
         self.sync()?;
         if let Some(deadline) = self.rig.freed_at.get().map(|freed| freed + self.calm_max) {
-            let started = Instant::now();
+            // Before every attempt, since the stalls can pause and begin again.
             machine::wait_for_calm(deadline);
-            if Instant::now() < deadline {
-                eprintln!("  calm after {:.0?}", started.elapsed());
-                self.rig.freed_at.set(None);
-            }
         }
         Ok(())
     }
