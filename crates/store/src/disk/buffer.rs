@@ -39,15 +39,16 @@ impl Buffer {
     /// Takes no memory.
     #[cfg(target_os = "linux")]
     pub(super) fn zeros(length: usize) -> Self {
-        Self { length, ..Self::untouched_huge(length) }
+        Self { length, ..Self::untouched_huge(length.next_multiple_of(HUGE_PAGE_BYTES)) }
     }
 
+    /// What is left after the last whole huge page gets small ones.
     fn untouched_huge(capacity: usize) -> Self {
-        let capacity = capacity.next_multiple_of(HUGE_PAGE_BYTES);
-        // Older kernels do not align a mapping.
+        let capacity = capacity.next_multiple_of(BLOCK_BYTES);
+        // The kernel need not align a mapping.
         let map = map(capacity + HUGE_PAGE_BYTES);
-        system::use_huge_pages(&map);
         let start = map.as_ptr().align_offset(HUGE_PAGE_BYTES);
+        system::use_huge_pages(&map, start..start + capacity);
         Self { map, start, length: 0, capacity, is_huge: true }
     }
 

@@ -91,8 +91,8 @@ pub(super) fn forget_cached(file: &File) {
     let _only_advice = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
 }
 
-pub(in crate::disk) fn use_huge_pages(map: &MmapMut) {
-    let _only_advice = map.advise(memmap2::Advice::HugePage);
+pub(in crate::disk) fn use_huge_pages(map: &MmapMut, range: Range<usize>) {
+    let _only_advice = map.advise_range(memmap2::Advice::HugePage, range.start, range.len());
 }
 
 fn advise(file: &File, range: Range<u64>, advice: Advice) {

@@ -36,4 +36,4 @@ pub(in crate::disk) fn evict(_: &File, _: Range<u64>) {}
 
 pub(super) fn forget_cached(_: &File) {}
 
-pub(in crate::disk) fn use_huge_pages(_: &memmap2::MmapMut) {}
+pub(in crate::disk) fn use_huge_pages(_: &memmap2::MmapMut, _: Range<usize>) {}

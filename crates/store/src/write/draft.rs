@@ -45,6 +45,11 @@ pub(super) struct Draft {
 }
 
 impl Draft {
+    /// Call it outside the sequencer's lock, since freeing a long body takes a system call.
+    pub(super) fn release_bodies(&mut self) {
+        self.messages.clear();
+    }
+
     /// Empties it, and keeps its buffers.
     pub(super) fn clear(&mut self) {
         self.bytes = 0;

@@ -14,7 +14,7 @@ use crate::format::Fixed;
 use crate::format::batch::{BatchHeader, Key, Row, put_event};
 use crate::{Clock, QueueNumber, Ticket, WriteError};
 
-/// A batch this large takes no further guard's writes. Two fit a chunk of the tail.
+/// A batch this large takes no further guard's writes. Two that end a little later fit a chunk of the tail.
 const BATCH_BYTES: usize = 1792 << 10;
 /// With the largest segment, this keeps positions within 32 bits.
 const BATCH_BYTES_MAX: usize = 1 << 30;

@@ -6,7 +6,8 @@ use parking_lot::{MappedRwLockWriteGuard, RwLock, RwLockWriteGuard};
 
 use crate::disk::Buffer;
 
-const CHUNK_BYTES: usize = 4 << 20;
+/// Two huge pages, and room for what goes with bodies that would fill them exactly.
+const CHUNK_BYTES: usize = (4 << 20) + (64 << 10);
 /// A batch this long gets huge pages if it goes past the page cache, unless it is the first after a pause.
 const HUGE_BATCH_BYTES: usize = 32 << 10;
 
@@ -105,6 +106,7 @@ impl Tail {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::disk::BLOCK_BYTES;
 
     const BYTES_MAX: usize = 16 << 20;
 
@@ -132,5 +134,18 @@ mod tests {
         assert_eq!(fill(&lengths, false), [vec![false; 4], vec![true; 48]].concat());
         assert_eq!(fill(&lengths, true), [false; 52]);
         assert_eq!(fill(&[CHUNK_BYTES, 4096], false), [false; 2]);
+    }
+
+    #[test]
+    fn batches_of_round_bodies_fill_it() {
+        for length in [1 << 20, 2 << 20, 4 << 20].map(|body| body + BLOCK_BYTES) {
+            let (tail, positions) =
+                (RwLock::new(Tail::new(BYTES_MAX)), (0..32 << 20).step_by(length));
+            for position in positions.clone() {
+                Tail::buffer_at(&tail, 1, position, length, false).push(&vec![0; length]);
+            }
+            let held = positions.filter(|at| tail.read().get(1, *at, length).is_some()).count();
+            assert!(held * length > BYTES_MAX, "{held} of {length} bytes");
+        }
     }
 }

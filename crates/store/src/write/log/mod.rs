@@ -200,6 +200,7 @@ impl Log {
                 // Whoever sees the acknowledgement must also see the smaller backlog.
                 self.backlog_bytes.fetch_sub(draft.bytes, Ordering::Relaxed);
                 self.progress.acknowledge(draft.index);
+                draft.release_bodies();
             })
         });
         pending.recycle(draft);

@@ -170,6 +170,7 @@ impl Log {
         let mut parcel = Parcel::build(layout.describe(&mut draft), |out| {
             layout.put(&draft, |part| out.extend_from_slice(part))
         });
+        draft.release_bodies();
         parcel.ticket = Some(Ticket(draft.index));
         self.backlog_bytes.fetch_sub(draft.bytes, Ordering::Relaxed);
         self.pending.lock().recycle(draft);
