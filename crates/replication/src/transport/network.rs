@@ -31,8 +31,10 @@ use crate::types::{Contact, Types, Vote, decode, encode, log_id, position};
 
 /// The most appends that await their answers. They stop at [`PART_BYTES`] too, so none overtakes one in parts.
 const WINDOW_REQUESTS: usize = 64;
-/// For this long after a batch, news of a commit waits to travel with the next one.
+/// For this long after a large batch, news of a commit waits to travel with the next one.
 const COMMIT_PATIENCE: Duration = Duration::from_millis(2);
+/// After less, there may be no next batch, and a client may look for its write on a follower at once.
+const LARGE_BATCH_BYTES: usize = 16 << 10;
 
 type Failure = Unreachable<Types>;
 type AppendOutcome = Result<AppendResult<Types>, RPCError<Types>>;
@@ -211,7 +213,8 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
         let (previous, last) = (request.prev_log_id, request.last_log_id());
         let (peer, mut append) = (self.remote.patient(&self.connection), Append::of(request));
         let bytes = append.batches.len();
-        self.lull = (bytes > 0).then(|| (position(last).index, Instant::now() + COMMIT_PATIENCE));
+        self.lull = (bytes >= LARGE_BATCH_BYTES)
+            .then(|| (position(last).index, Instant::now() + COMMIT_PATIENCE));
         let outcome = async move {
             append.parts = send_parts(&peer, &mut append.batches).await?;
             let answer = call::<Appended>(&peer, append).await?.answering(previous, last);

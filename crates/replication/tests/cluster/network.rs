@@ -6,13 +6,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kerolox_remoting::{Addresses, Dial, Dialing, Stream};
+use kerolox_remoting::{Addresses, Dial, Dialing, Frame, RequestCode, Stream};
 use kerolox_replication::Incoming;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex, split};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+pub const APPEND: RequestCode = RequestCode(31_005);
 const PIPE_BYTES: usize = 64 << 10;
 const LATENCY: Duration = Duration::from_millis(1);
 
@@ -41,6 +42,11 @@ pub struct Network {
 
 /// One direction of a connection.
 pub type Recording = Arc<Mutex<Vec<u8>>>;
+
+pub fn frames(recording: &Recording) -> Vec<Frame> {
+    let mut bytes = recording.lock().as_slice().into();
+    std::iter::from_fn(|| Frame::decode(&mut bytes, usize::MAX).unwrap()).collect()
+}
 
 impl Network {
     /// Connects a process as `id`.

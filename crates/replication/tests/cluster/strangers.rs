@@ -13,16 +13,10 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::timeout;
 
 use crate::fixture::*;
-use crate::network::{Recording, address};
+use crate::network::{APPEND, Recording, address, frames};
 
 const STRANGER: u16 = 77;
 const PROVE: RequestCode = RequestCode(31_002);
-const APPEND: RequestCode = RequestCode(31_005);
-
-fn frames(recording: &Recording) -> Vec<Frame> {
-    let mut bytes = recording.lock().as_slice().into();
-    std::iter::from_fn(|| Frame::decode(&mut bytes, usize::MAX).unwrap()).collect()
-}
 
 /// A cluster, and every connection's bytes from one of its members since its start.
 async fn overheard(id: u16) -> (Cluster, Vec<Recording>) {
