@@ -325,7 +325,11 @@ impl<'a> Session<'a> {
         self.sync()?;
         if let Some(deadline) = self.rig.freed_at.get().map(|freed| freed + self.calm_max) {
             // Before every attempt, since the stalls can pause and begin again.
+            let started = Instant::now();
             machine::wait_for_calm(deadline);
+            if started < deadline {
+                eprintln!("  waited {:.0?} for calm", started.elapsed());
+            }
         }
         Ok(())
     }

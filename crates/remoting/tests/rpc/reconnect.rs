@@ -24,7 +24,8 @@ async fn a_client_connects_once_however_many_callers_and_peers_wait() {
 #[tokio::test(start_paused = true)]
 async fn a_sibling_has_connections_of_its_own_which_end_with_it() {
     let net = Net::default();
-    let _server = net.serve("server", Settings::default(), service());
+    let (router, held) = Held::service(&lane("held", 1));
+    let _server = net.serve("server", Settings::default(), router);
     let client = net.client(Settings::default());
     let [first, second, third] = [(); 3].map(|()| client.sibling().peer("server"));
     for peer in [&first, &second, &third] {
@@ -32,8 +33,10 @@ async fn a_sibling_has_connections_of_its_own_which_end_with_it() {
     }
     assert_eq!(client.connections().len(), 3);
 
+    third.oneway(&HOLD).await.unwrap();
     drop((third, client.sibling().peer("server")));
     sleep(secs(1)).await;
+    assert_eq!(held.take().len(), 1);
     assert_eq!((client.connections().len(), net.dials().len()), (2, 4));
     assert_serves(&first).await;
 
