@@ -27,11 +27,14 @@ public final class Member {
 
     private Member(String group, String topic, String tags) throws Exception {
         producer.setNamesrvAddr(System.getenv("NAMESRV_ADDR"));
+        // One request that times out closes the connection under all others.
+        producer.setMqClientApiTimeout(PATIENCE_MS);
         producer.setSendMsgTimeout(PATIENCE_MS);
         producer.start();
 
         consumer = new DefaultMQPushConsumer(group);
         consumer.setNamesrvAddr(System.getenv("NAMESRV_ADDR"));
+        consumer.setMqClientApiTimeout(PATIENCE_MS);
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.subscribe(topic, tags);
         consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {

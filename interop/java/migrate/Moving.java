@@ -51,7 +51,10 @@ public final class Moving extends Scenarios {
         Group steady = new Group("steady", MessageModel.CLUSTERING).start();
         Group broadcast = new Group("broadcast", MessageModel.BROADCASTING).start();
         Group resting = new Group("resting", MessageModel.CLUSTERING).start();
-        Check.becomes("the broadcast's queues", 4, broadcast::queueCount);
+        // A group that is still looking for the end of a queue would start after its first message.
+        for (Group group : List.of(steady, broadcast, resting)) {
+            Check.becomes("the queues of " + group.name, 4L, group::queueCount);
+        }
         var pool = Executors.newSingleThreadExecutor();
         atEnd(pool::shutdownNow);
         Future<Void> load = pool.submit(this::sendUntilStopped);
@@ -203,8 +206,9 @@ public final class Moving extends Scenarios {
         }
 
         @SuppressWarnings("deprecation")
-        int queueCount() {
-            return consumer.getDefaultMQPushConsumerImpl().getRebalanceImpl().getProcessQueueTable().size();
+        long queueCount() {
+            var queues = consumer.getDefaultMQPushConsumerImpl().getRebalanceImpl().getProcessQueueTable().keySet();
+            return queues.stream().filter(queue -> queue.getTopic().equals("orders")).count();
         }
 
         Set<String> missing(Set<String> bodies) {
