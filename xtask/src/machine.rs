@@ -83,18 +83,26 @@ fn is_compiler(thread: &Path) -> bool {
 /// Waits until the machine has stopped stalling, or until `deadline`.
 ///
 /// A virtual machine hands freed memory back to its host, a part every 2 s for up to half a minute,
-/// and all its CPUs stand still for some 30 ms each time.
-pub fn wait_for_calm(deadline: Instant) {
+/// and a CPU stands still for some 30 ms each time. A sleeper notices that only on its own CPU.
+pub fn wait_for_calm(cpus: [&str; 2], deadline: Instant) -> Result<()> {
     const CALM: Duration = Duration::from_millis(2500);
     const STALL: Duration = Duration::from_millis(5);
-    let mut last_stall = Instant::now();
-    while last_stall.elapsed() < CALM && Instant::now() < deadline {
-        let asleep = Instant::now();
-        sleep(Duration::from_millis(1));
-        if asleep.elapsed() > STALL {
-            last_stall = Instant::now();
+    let watch = |cpu| {
+        sched_setaffinity(None, &cpu_set(cpu)?)?;
+        let mut last_stall = Instant::now();
+        while last_stall.elapsed() < CALM && Instant::now() < deadline {
+            let asleep = Instant::now();
+            sleep(Duration::from_millis(1));
+            if asleep.elapsed() > STALL {
+                last_stall = Instant::now();
+            }
         }
-    }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let watchers = cpus.map(|cpu| scope.spawn(move || watch(cpu)));
+        watchers.into_iter().try_for_each(|it| it.join().expect("a watcher does not panic"))
+    })
 }
 
 /// The memory that holds nothing, not even cached files.

@@ -326,7 +326,7 @@ impl<'a> Session<'a> {
         if let Some(deadline) = self.rig.freed_at.get().map(|freed| freed + self.calm_max) {
             // Before every attempt, since the stalls can pause and begin again.
             let started = Instant::now();
-            machine::wait_for_calm(deadline);
+            machine::wait_for_calm([&self.rig.server_cpu, &self.rig.load_cpu], deadline)?;
             if started < deadline {
                 eprintln!("  waited {:.0?} for calm", started.elapsed());
             }
