@@ -121,7 +121,7 @@ mod tests {
             drop(buffer);
             let tail = tail.read();
             assert!(tail.get(1, position, length) == Some(&batch), "batch {number}");
-            assert!(tail.held_bytes() < BYTES_MAX + length + CHUNK_BYTES, "batch {number}");
+            assert!(tail.held_bytes() < BYTES_MAX + length.max(CHUNK_BYTES), "batch {number}");
             position += length as u64;
             is_huge
         };
